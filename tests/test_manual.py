@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import dsl
+from dsl._checker.codes import CODES
 from tests.manual import PAGES, ROOT, rows, run_page
 
 
@@ -54,3 +55,5 @@ def test_every_code_in_the_source_is_in_the_manual():
     manual = "".join((ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("errors.md", "warnings.md"))
 
     assert sorted(code for code in codes if f"`{code}`" not in manual) == []
+    assert sorted(code for code in CODES if f"`{code}`" not in manual) == []
+    assert codes.union(re.findall(r"(?m)^\| \[?`([a-z0-9-]+)`", manual)) <= CODES

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dsl._checker.case import Build, CannotBuild, Case
+from dsl._checker.case import Build, CannotBuild, Case, Extent, Guess
 from dsl._core.expressions import Expr, names_in
 from dsl._ops import Tensor
 from dsl._signatures.namespace import DTypeVariable, Namespace
@@ -32,13 +32,15 @@ class ArrayPlanner:
         self._picks = picks
         self._ranks = ranks
         self.picked: dict[str, int] = {}
+        self._preset: dict[str, int] = {}
         self._group: str | None = None
         self._is_plain_jax = False
 
     def choose(self, label: str, options: Sequence[Option], show: Callable[[Option], str], minor: bool) -> Option:
         if label not in self.picked:
             position = len(self.counts)
-            self.picked[label] = self._picks[position] if position < len(self._picks) else 0
+            pick = self._picks[position] if position < len(self._picks) else self._preset.get(label, 0)
+            self.picked[label] = min(pick, len(options) - 1)
             self.counts.append(len(options))
             self.case.choices[label] = show(options[self.picked[label]])
             if self.picked[label]:
@@ -46,6 +48,13 @@ class ArrayPlanner:
             if minor:
                 self.case.minor.add(label)
         return options[min(self.picked[label], len(options) - 1)]
+
+    def _extent(self, name: str, shared: Extent) -> int:
+        """Extents share one choice, or their number would multiply the cases. Later cases set each apart in turn."""
+        value = self.case.apart.get(name, shared.value)
+        others = tuple(other for other in shared.others if other != value)
+        self.case.extents[name] = shared._replace(value=value, others=others)
+        return value
 
     def _declare(self, expr: Expr) -> None:
         for name in names_in(expr):
@@ -57,7 +66,7 @@ class ArrayPlanner:
         if not type_.has_shape:
             example = f'Float[{"Tensor" if type_.kind == "tensor" else "Array"}, "n d"]'
             advice = f"`{path}` has no shape; annotate it as in `{example}`"
-            self.case.guesses.setdefault("shape" if type_.dtype_set is not Any else "any", advice)
+            self.case.guesses.append(Guess(advice, is_gap=False, knows_dtypes=type_.dtype_set is not Any))
         shape: tuple[Expr, ...] = ()
         for index, axis in enumerate(axes := names.resolve_axes(type_.axes)):
             sizes = self._plan_axis(axis, f"{path}.shape[{index}]", path)
@@ -74,16 +83,27 @@ class ArrayPlanner:
     def _plan_axis(self, axis: Axis, anonymous: str, path: str) -> list[Expr]:
         sizes: list[Expr] = [anonymous if axis.size is None else axis.size]
         if axis.variadic:
-            name = f"{path}..." if axis.size is None else str(axis.size)
-            # The unnamed ones share a rank, or their number would multiply the cases.
-            rank = self.choose(f"rank of {axis.size or '...'}", self._ranks, str, minor=True)
-            sizes = [f"{name.replace('*', '')}[{index}]" for index in range(rank)]
+            sizes = self._plan_variadic(axis, path)
         for size in sizes:
             self._declare(size)
             self.case.facts.append((">=", size, 0))
         if axis.broadcasts and sizes and self.choose(f"{axis} of {path}", ("full", "1"), str, minor=False) == "1":
             return [1] * len(sizes)
+        if axis.broadcasts and len(sizes) > 1:
+            choice = Extent(f"rank of {axis.size}", path, -1, tuple(range(len(sizes))))
+            stretched = self._extent(f"axis of size 1 in {axis} of {path}", choice)
+            return [1 if index == stretched else size for index, size in enumerate(sizes)]
         return sizes
+
+    def _plan_variadic(self, axis: Axis, path: str) -> list[Expr]:
+        family = f"rank of {axis.size or '...'}"
+        rank = self.choose(family, self._ranks, str, minor=True)
+        if axis.size is None:
+            rank = self._extent(f"rank of ... in {path}", Extent(family, path, rank, tuple(self._ranks)))
+            return [f"{path}...[{index}]" for index in range(rank)]
+        lower = tuple(range(rank)) if axis.broadcasts else ()  # broadcasting adds axes in front
+        kept = self._extent(f"rank of {axis} in {path}", Extent(family, path, rank, lower))
+        return [f"{str(axis.size).replace('*', '')}[{index}]" for index in range(rank - kept, rank)]
 
     def _plan_dtype(self, type_: ArrayType, path: str, names: Namespace) -> Any:
         self.case.dtypes.add(dtype := self._choose_dtype(type_, path, names))

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from dsl._checker.space import Space
 from dsl._core.expressions import Expr
@@ -30,6 +30,28 @@ class Inputs:
 Build: TypeAlias = Callable[[Inputs], Any]
 
 
+class Guess(NamedTuple):
+    """Something made up for an argument, so that an error may be our fault and not the program's."""
+
+    advice: str
+    is_gap: bool = True
+    """Whether it leaves out arguments that the signature admits. A missing shape, taken for `...`, does not."""
+    knows_dtypes: bool = False
+
+
+class Extent(NamedTuple):
+    """The length of one list or the rank of one array's variadic axes, which the usual cases share with others."""
+
+    family: str
+    """The label of the choice that they share."""
+    path: str
+    value: int
+    others: tuple[int, ...]
+    """The values that it may have while the rest of its family keep theirs."""
+    is_loose: bool = False
+    """Whether code that we do not see may tie it to the rest."""
+
+
 @dataclasses.dataclass
 class Case:
     choices: dict[str, str] = dataclasses.field(default_factory=dict)
@@ -47,8 +69,7 @@ class Case:
     ints: dict[str, Any] = dataclasses.field(default_factory=dict)
     """The plain ints, each with its default or None."""
     floats: dict[str, Any] = dataclasses.field(default_factory=dict)
-    guesses: dict[str, str] = dataclasses.field(default_factory=dict)
-    """For "shape", "dtype" or "any": why an error of that kind may be our fault and not the program's."""
+    guesses: list[Guess] = dataclasses.field(default_factory=list)
     gaps: list[str] = dataclasses.field(default_factory=list)
     """What the case leaves out of the arguments that the signature admits. An error in it is real all the same."""
     unnamed: dict[str, str | None] = dataclasses.field(default_factory=dict)
@@ -62,6 +83,16 @@ class Case:
     owners: dict[str, type] = dataclasses.field(default_factory=dict)
     """In plain JAX, the class that each private dimension belongs to."""
     arguments: dict[str, Build] = dataclasses.field(default_factory=dict)
+    extents: dict[str, Extent] = dataclasses.field(default_factory=dict)
+    apart: dict[str, int] = dataclasses.field(default_factory=dict)
+    """The extents that differ from the rest of their family."""
+    vary: Callable[[dict[str, int]], "Case"] | None = None
+    """Gives a case with the same choices, and these extents apart."""
+    bare_floats: list[str] = dataclasses.field(default_factory=list)
+    """The floats that no record holds as a static field, and that `jax.jit` therefore traces."""
+
+    def guess(self, advice: str) -> None:
+        self.guesses.append(Guess(advice))
 
     def namesakes(self) -> list[Expr]:
         """Equations for private dimensions of one name in different classes, which existing code means as one."""

@@ -1,20 +1,17 @@
-"""The cases of a signature: one choice of each dtype, variadic rank, list length and option."""
+"""Planning a case of a signature: one choice of each dtype, variadic rank, list length and option."""
 
-import collections
 import contextlib
 import dataclasses
 import inspect
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, TypeVar
 
 from dsl._checker.arrays import ArrayPlanner
 from dsl._checker.assertions import asserted_divisors
-from dsl._checker.blind_spots import reachable_codes
-from dsl._checker.case import Build, CannotBuild, Case
-from dsl._checker.classes import construct, has_python_init, is_abstract, stand_ins
+from dsl._checker.case import Build, CannotBuild, Case, Extent, Inputs
+from dsl._checker.classes import check_fields, construct, has_python_init, is_abstract, stand_ins
 from dsl._core.expressions import Expr, evaluate, holds, names_in
-from dsl._core.records import assemble, field_defaults, is_record_class
+from dsl._core.records import assemble, field_defaults, is_named_tuple, is_record_class
 from dsl._signatures.binding import show_type
 from dsl._signatures.namespace import Namespace, field_path
 from dsl._signatures.reading import Declared, holds_arrays, read_record, read_type
@@ -38,45 +35,39 @@ from dsl._signatures.types import (
 )
 from typeclasses._elements import element_of
 
-MAX_CASES = 128
 RANKS = (1, 0, 2)
 HIGHER_RANKS = (3, 4, 5)
 LENGTHS = (2, 1, 3)
-_OPTIONS_APART = 8
-_LENGTH = "length of every list"
+LENGTH = "length of every list"
+FREE_RANK = "rank of ..."
 _KEY = ArrayType("jax", (), category="Key", category_dtypes=("prng_key",))
 _WORDS = 6
 _NO_DEFAULT: Any = inspect.Parameter.empty
 
 
-def cases_of(signature: Signature, ranks: Sequence[int] = RANKS) -> Iterator[Case]:
-    """Every case, the usual one first and then those with the fewest unusual choices."""
-    apart = Planner((), ranks)
-    apart.plan_call(signature)
-    options = (count for label, count in zip(apart.picked, apart.counts, strict=True) if label not in apart.case.minor)
-    groups = math.prod(options) > _OPTIONS_APART
-    pending: collections.deque[tuple[int, ...]] = collections.deque([()])
-    while pending:
-        picks = pending.popleft()
-        planner = Planner(picks, ranks, groups)
-        planner.plan_call(signature)
-        if _LENGTH in planner.case.unusual and not planner.case.unusual.keys().isdisjoint(planner.case.of_dtypes):
-            continue  # lengths and dtypes vary in turn
-        yield planner.case
-        for position in range(len(picks), len(planner.counts)):
-            padded = picks + (0,) * (position - len(picks))
-            pending.extend((*padded, pick) for pick in range(1, planner.counts[position]))
-
-
 class Planner(ArrayPlanner):
-    def __init__(self, picks: tuple[int, ...], ranks: Sequence[int], groups: bool = False) -> None:
-        """With `groups`, like fields of like records deep in a model take their options together."""
+    def __init__(
+        self, picks: tuple[int, ...], ranks: Sequence[int], groups: bool = False, read: Collection[str] | None = None
+    ) -> None:
+        """With `groups`, like fields of like records deep in a model take their options together.
+
+        `read` has every name in the code that the function may run.
+        """
         super().__init__(picks, ranks)
         self._groups = groups
+        self._read = read
         self._divisors: frozenset[str] = frozenset()
         self._records: list[type] = []
         self._sized_paths: set[str] = set()
         self._signature: Signature | None = None
+
+    def varied(self, apart: dict[str, int]) -> Case:
+        """The case that was planned, with some extents apart."""
+        assert self._signature is not None
+        planner = Planner((), self._ranks, self._groups, self._read)
+        planner._preset, planner.case.apart = self.picked, apart
+        planner.plan_call(self._signature)
+        return planner.case
 
     def plan_call(self, signature: Signature) -> None:
         self._sized_paths = set(signature.computed)
@@ -157,9 +148,11 @@ class Planner(ArrayPlanner):
                 (self.case.ints if cls is int else self.case.floats)[path] = (
                     default if type(default) in (int, cls) else None
                 )
+                if cls is float and all(is_named_tuple(r) or issubclass(r, dict) for r in self._records):
+                    self.case.bare_floats.append(path)
                 return lambda inputs: inputs.numbers[path]
             case ScalarType(cls) if cls is str and default is _NO_DEFAULT:
-                self.case.guesses.setdefault("any", f"the values of `{path}` were guessed; a Literal would name them")
+                self.case.guess(f"the values of `{path}` were guessed; a Literal would name them")
                 return _constant(self.choose(path, self._words() or ["text"], repr, minor=False))
             case OtherType(TypeVar(__bound__=type() as cls)):
                 return self.plan(read_type(cls, {}), path, names, default)
@@ -170,7 +163,7 @@ class Planner(ArrayPlanner):
             case OtherType(annotation) if annotation is Any:
                 raise CannotBuild(f"`{path}` has no type; annotate it, or give it a default")
             case FunctionType(result) if default is _NO_DEFAULT and _is_settled(result, names):
-                self.case.guesses.setdefault("any", f"`{path}` was taken for a function that ignores its arguments")
+                self.case.guess(f"`{path}` was taken for a function that ignores its arguments")
                 returned = self.plan(result, f"{path}()", names)
                 return lambda inputs: lambda *args, **kwargs: returned(inputs)
             case FunctionType():
@@ -178,8 +171,7 @@ class Planner(ArrayPlanner):
         raise CannotBuild(f"no `{_name_of(type_)}` can be built for `{path}`; give it a default, or check a caller")
 
     def _may_be_read(self, field: str) -> bool:
-        codes = reachable_codes(self._signature.function, self._signature.classes) if self._signature else None
-        return codes is None or any(not {field, "getattr", "vars"}.isdisjoint(code.co_names) for code in codes)
+        return self._read is None or any(name in self._read for name in (field, "getattr", "vars"))
 
     def _words(self) -> list[str]:
         """The short strings in the function's code: the likely keys of a dict, and values of a `str`."""
@@ -213,16 +205,18 @@ class Planner(ArrayPlanner):
             unknown = f"the length of `{path}` is unknown; give it a default, or a tuple type of fixed length"
             if default is not _NO_DEFAULT or type_.kind in ("dict", "pytree"):
                 raise CannotBuild(unknown)
-            self.case.guesses.setdefault("any", unknown)
+            self.case.guess(unknown)
         if type_.kind == "pytree":
-            self.case.guesses.setdefault("any", f"the structure of `{path}` is unknown")
+            self.case.guess(f"the structure of `{path}` is unknown")
             return self.plan(type_.item, path, names)
-        length = self.choose(_LENGTH, LENGTHS, str, minor=True)
+        length = self.choose(LENGTH, LENGTHS, str, minor=True)
         if type_.kind == "dict":
             self.case.gaps.append(f"the keys of `{path}` are unknown; a TypedDict would name them")
             keys = self._words() or [f"item{index}" for index in range(length)]
             items = {key: self.plan(type_.item, f"{path}[{key!r}]", names) for key in keys}
             return lambda inputs: {key: build(inputs) for key, build in items.items()}
+        is_loose = any(map(has_python_init, self._records))  # an `__init__` may make its lists to match
+        length = self._extent(f"len({path})", Extent(LENGTH, path, length, LENGTHS, is_loose))
         builds = [self.plan(type_.item, f"{path}[{index}]", names) for index in range(length)]
         container = list if type_.kind == "list" else tuple
         return lambda inputs: container(build(inputs) for build in builds)
@@ -251,9 +245,7 @@ class Planner(ArrayPlanner):
             trial._records = list(self._records)
             with contextlib.suppress(CannotBuild, KeyError):  # the subclass may have dtype variables of its own
                 trial._plan_instance(concrete, path, names)
-                self.case.guesses.setdefault(
-                    "any", f"`{path}` was taken for a {cls.__name__}, as its class is abstract"
-                )
+                self.case.guess(f"`{path}` was taken for a {cls.__name__}, as its class is abstract")
                 return self._plan_instance(concrete, path, names)
         raise CannotBuild(f"`{path}` is of the abstract class {type_.cls.__name__}; check a concrete one")
 
@@ -271,7 +263,16 @@ class Planner(ArrayPlanner):
                 names.prefix + n: type_.cls for n in record.names if names.prefix and n not in names.links
             }
         self._assume(record, names)
-        return lambda inputs: assemble(type_.cls, {name: build(inputs) for name, build in builds.items()})
+        is_uneven = sum(e.path.startswith(field_path(type_, path, "")) for e in self.case.extents.values()) > 1
+        is_checked = is_uneven and bool(self.case.apart)
+
+        def build_record(inputs: Inputs) -> Any:
+            fields = {name: build(inputs) for name, build in builds.items()}
+            if is_checked:
+                check_fields(type_.cls, fields)
+            return assemble(type_.cls, fields)
+
+        return build_record
 
     def _plan_by_init(self, cls: type, type_: RecordType, path: str) -> Build:
         prefix = "" if type_.is_self else f"{path}."
@@ -284,7 +285,7 @@ class Planner(ArrayPlanner):
         required = [p for p in parameters if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD]
         untyped = [p.name for p in required if p.annotation is p.empty and not _is_key(signature, p.name)]
         for name in sorted(set(untyped).difference(self._signature.declared.names if self._signature else ())):
-            self.case.guesses.setdefault("any", f"`{cls.__name__}.{name}` has no type, and was taken for a size")
+            self.case.guess(f"`{cls.__name__}.{name}` has no type, and was taken for a size")
         types = {**signature.declared.types, **dict.fromkeys(untyped, INT)}
         signature = dataclasses.replace(signature, declared=dataclasses.replace(signature.declared, types=types))
         # An int with no default is taken for a size. One with a default may be anything, so it keeps it.

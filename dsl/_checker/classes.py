@@ -5,6 +5,7 @@ import typing
 from typing import Any
 
 from dsl._checker.case import InitFailed
+from dsl._core.records import assemble
 
 _STAND_INS = 6
 
@@ -35,6 +36,16 @@ def stand_ins(cls: type, method: str) -> list[type]:
 def _required_arguments(cls: Any) -> int:
     parameters = inspect.signature(cls.__init__).parameters.values()
     return sum(p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters)
+
+
+def check_fields(cls: type, fields: dict[str, Any]) -> None:
+    """Let a dataclass or an Equinox module refuse fields that do not go together."""
+    for name in ("__post_init__", "__check_init__"):
+        try:
+            if hasattr(cls, name):
+                getattr(assemble(cls, fields), name)()
+        except Exception as error:
+            raise InitFailed(f"{cls.__name__}.{name} raised {type(error).__name__}: {error}") from error
 
 
 def construct(cls: type, /, **arguments: Any) -> Any:

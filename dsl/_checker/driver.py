@@ -9,20 +9,24 @@ from typing import Any
 
 from dsl._checker import deadline
 from dsl._checker.case import CannotBuild, Case
-from dsl._checker.cases import HIGHER_RANKS, MAX_CASES, RANKS, cases_of
+from dsl._checker.cases import FREE_RANK, HIGHER_RANKS, RANKS
+from dsl._checker.codes import unknown_codes
+from dsl._checker.enumerating import MAX_CASES, cases_of
 from dsl._checker.exploring import Explorer, Outcome
 from dsl._checker.failures import Kind
 from dsl._checker.numbers import check_case
 from dsl._checker.places import Place, definition_of, place_of
-from dsl._checker.refuting import refutation
+from dsl._checker.refuting import how_to_pair, refutation, uneven_extents
 from dsl._checker.report import Diagnostic, Report, Verdict
 from dsl._checker.subject import Subject
+from dsl._checker.traced_floats import traced_float_error
+from dsl._checker.uneven import Variations
 from dsl._signatures.reading import holds_arrays
 from dsl._signatures.signature import RESULT, Signature
 from dsl._signatures.types import FunctionType, OtherType, Type, parts
 
 _CASES_WITHOUT_PROOF = 16
-_FREE_RANK = "rank of ..."
+_UNEVEN_CASES = 2 * MAX_CASES
 
 
 @dataclasses.dataclass
@@ -34,8 +38,12 @@ class _Tally:
     doubt: tuple[Explorer, Outcome] | None = None
     """A failure at a rank that no annotation gives."""
     covers: dict[str, list[str]] = dataclasses.field(default_factory=dict)
-    passed: bool = False
+    passed: list[Case] = dataclasses.field(default_factory=list)
     joins_namesakes: bool = False
+
+    def cover(self, label: str, value: str) -> None:
+        if value not in self.covers.setdefault(label, []):
+            self.covers[label].append(value)
 
 
 def check_signature(signature: Signature, ignored: Collection[str] = (), *, warns: bool = True) -> Report:
@@ -44,14 +52,16 @@ def check_signature(signature: Signature, ignored: Collection[str] = (), *, warn
     try:
         if any(test(signature.function) for test in (inspect.iscoroutinefunction, inspect.isgeneratorfunction)):
             raise CannotBuild("the body of a generator or a coroutine does not run when it is called")
-        _check_cases(subject, cases_of(signature, RANKS), tally)
-        has_ranks = any(label.startswith("rank of") for label in next(cases_of(signature)).choices)
-        if has_ranks and not (tally.passed or tally.error or tally.skipped):
-            _check_cases(subject, cases_of(signature, HIGHER_RANKS), tally)
+        _check_cases(subject, cases_of(subject, RANKS), tally)
+        is_open = not (tally.passed or tally.error or tally.skipped)
+        if is_open and any(label.startswith("rank of") for label in next(cases_of(subject)).choices):
+            _check_cases(subject, cases_of(subject, HIGHER_RANKS), tally)
         if tally.doubt is not None and not (tally.error or tally.skipped):
             _settle_doubt(tally, *tally.doubt)
         if not (tally.passed or tally.error or tally.skipped):
             _explain_rejection(tally)
+        if not (tally.error or tally.skipped):
+            _check_uneven_cases(subject, tally)
     except CannotBuild as error:
         tally.skipped = str(error)
     except deadline.TimedOut:
@@ -80,16 +90,44 @@ def _check_cases(subject: Subject, cases: Iterator[Case], tally: _Tally) -> None
             if tally.doubt is None or (tally.passed and _rank(case) > _rank(tally.doubt[0].case)):
                 tally.doubt = explorer, outcome
             continue
+        if (error := traced_float_error(explorer, outcome)) is not None:
+            tally.error = error
+            return
         if outcome.passed:
-            tally.passed = True
+            tally.passed.append(case)
             for label, value in case.choices.items():
-                if value not in tally.covers.setdefault(label, []):
-                    tally.covers[label].append(value)
+                tally.cover(label, value)
         elif outcome.rejection is not None:
             tally.rejected = tally.rejected or (explorer, outcome)
         tally.obstacle = tally.obstacle or outcome.obstacle or _gap(subject, case)
     if next(cases, None) is not None:
         tally.obstacle = tally.obstacle or f"the signature has more than {MAX_CASES} combinations of dtypes and options"
+
+
+def _check_uneven_cases(subject: Subject, tally: _Tally) -> None:
+    counter = itertools.count()
+
+    def check(case: Case) -> Outcome | None:
+        extents = [case.extents[name] for name in case.apart if name in case.extents]
+        is_unnamed = bool(case.unnamed) and any(extent.family == FREE_RANK for extent in extents)
+        is_loose = is_unnamed or bool(case.guesses) or any(extent.is_loose for extent in extents)
+        if tally.error or (tally.obstacle and is_loose):
+            return None
+        if next(counter) >= (_CASES_WITHOUT_PROOF if tally.obstacle else _UNEVEN_CASES):
+            tally.obstacle = tally.obstacle or "the signature has too many lists or variadic axes to vary each alone"
+            return None
+        explorer, outcome = _check_with_namesakes(subject, case, tally)
+        if outcome.fault is not None and not is_loose:
+            tally.error = refutation(explorer, outcome.fault)
+        elif (seen := outcome.fault or outcome.blocker) is not None:
+            where = ", ".join(f"{name}={value}" for name, value in uneven_extents(case).items())
+            tally.obstacle = tally.obstacle or "; ".join((f"it fails at {where} ({seen.failure})", *how_to_pair(case)))
+        else:
+            tally.obstacle = tally.obstacle or outcome.obstacle or _gap(subject, case)
+            return outcome
+        return None
+
+    Variations(check, tally.cover).run(tally.passed)
 
 
 def _stop(tally: _Tally, explorer: Explorer, outcome: Outcome) -> None:
@@ -100,13 +138,13 @@ def _stop(tally: _Tally, explorer: Explorer, outcome: Outcome) -> None:
 
 
 def _rank(case: Case) -> int:
-    return int(case.choices[_FREE_RANK])
+    return int(case.choices[FREE_RANK])
 
 
 def _settle_doubt(tally: _Tally, explorer: Explorer, outcome: Outcome) -> None:
     """A failure at a rank of our own choosing is excused if the function only needs more axes."""
     rank, seen = _rank(explorer.case), outcome.fault or outcome.blocker
-    passed = [int(other) for other in tally.covers.get(_FREE_RANK, ())]
+    passed = [int(other) for other in tally.covers.get(FREE_RANK, ())]
     if passed and (explorer.case.guesses or (rank < max(passed) and rank not in passed)):
         assert seen is not None
         tally.obstacle = f"it fails at rank {rank}, which no annotation rules out; name the axes ({seen.failure})"
@@ -131,8 +169,8 @@ def _check_with_namesakes(subject: Subject, case: Case, tally: _Tally) -> tuple[
 def _why_skipped(case: Case, outcome: Outcome) -> str:
     assert outcome.blocker is not None
     failure = outcome.blocker.failure
-    if case.guesses and "traced data" not in failure.message:
-        return f"{next(iter(case.guesses.values()))} (the guess gave {failure})"
+    if case.guesses and not failure.needs_values:
+        return f"{case.guesses[0].advice} (the guess gave {failure})"
     if failure.kind is Kind.FAULT:
         return f"{case.loose_sizes} ({failure})"
     return str(failure)
@@ -140,8 +178,8 @@ def _why_skipped(case: Case, outcome: Outcome) -> str:
 
 def _gap(subject: Subject, case: Case) -> str | None:
     """What a case leaves out of the arguments that the signature admits."""
-    if guess := next((text for text in case.guesses.values() if "no shape" not in text), None):
-        return guess
+    if advice := next((guess.advice for guess in case.guesses if guess.is_gap), None):
+        return advice
     if case.gaps:
         return case.gaps[0]
     unresolved = (p for t in subject.signature.declared.types.values() for p in parts(t) if isinstance(p, OtherType))
@@ -174,6 +212,9 @@ def _report(subject: Subject, tally: _Tally, ignored: Collection[str]) -> Report
         file, line, span = place_of(finding.site)
         warning = Diagnostic("warning", finding.code, file, line, finding.message, sizes, finding.notes, span)
         warnings.setdefault((file, line, finding.code), warning)
+    if subject.warns:
+        for warning in unknown_codes(subject.reachable, [tally.error.code] if tally.error else []):
+            warnings.setdefault((warning.file, warning.line, warning.code), warning)
     diagnostics = [warnings[key] for key in sorted(warnings) if is_shown(warnings[key])]
     verdict: Verdict = "skipped" if tally.skipped else "tested" if tally.obstacle else "proved"
     reason = tally.skipped or tally.obstacle

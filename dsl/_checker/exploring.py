@@ -11,6 +11,7 @@ from dsl._checker import rules
 from dsl._checker.blind_spots import blind_spot
 from dsl._checker.case import Case
 from dsl._checker.failures import Failure, Kind, failure_of
+from dsl._checker.pairing import is_stated
 from dsl._checker.path import SymbolicPath, TooManyBranches
 from dsl._checker.places import place_of
 from dsl._checker.polynomials import expand
@@ -20,6 +21,7 @@ from dsl._checker.subject import Subject
 from dsl._checker.tracing import Trace, has_indexing
 from dsl._checker.witnesses import Namer, Sizes, admitted, is_generic, witnesses
 from dsl._core.expressions import Expr, names_in
+from dsl._core.symbolic import SizeAsNumber
 from typeclasses import TensorTypeError
 
 MAX_PATHS = 64
@@ -52,6 +54,8 @@ class Outcome:
     obstacle: str | None = None
     """Why this is no proof."""
     passed: bool = False
+    samples: list[Sizes] = dataclasses.field(default_factory=list)
+    """Sizes that passed, from every path."""
 
     @property
     def is_proof(self) -> bool:
@@ -100,7 +104,12 @@ class Explorer:
 
     def replay(self, sizes: Sizes) -> tuple[Trace, Failure | None]:
         result = self.subject.trace(self.case, sizes, self.numbers)
-        return result, failure_of(self.subject.signature, result)
+        return result, self._failure(result)
+
+    def _failure(self, result: Trace) -> Failure | None:
+        failure = failure_of(self.subject.signature, result)
+        is_excluded = failure is not None and self.case.apart and is_stated(failure)
+        return dataclasses.replace(failure, kind=Kind.EXCLUDED) if failure and is_excluded else failure
 
     def equated(self, seen: Seen) -> list[str]:
         """The two dimensions whose difference caused a failure, if it is that simple."""
@@ -129,9 +138,9 @@ class Explorer:
 
     def _follow(self, path: SymbolicPath) -> list[tuple[Space, Sizes]]:
         """Trace one path, and return the sizes that remain."""
-        signature, home = self.subject.signature, self.subject.code.co_filename
+        home = self.subject.code.co_filename
         result = self.subject.trace(self.case, path, self.numbers if self._pinned else {})
-        failure = failure_of(signature, result)
+        failure = self._failure(result)
         region, sizes = path.space.assume(*path.branches), path.space.complete(path.sample)
         obstacle = path.obstacle
         self._is_endless |= isinstance(result.error, TooManyBranches)
@@ -144,6 +153,7 @@ class Explorer:
             )
             if obstacle is None:
                 self.outcome.passed = True
+                self.outcome.samples.append(sizes)
                 self._cross_check(path, region, result, calls_jax)
                 return path.others
         elif not (obstacle and self._may_pin):
@@ -196,11 +206,12 @@ class Explorer:
                     return
                 continue
             self.outcome.passed = True
+            self.outcome.samples.append(sizes)
             plain = {name: size for name, size in sizes.items() if name not in self._static}
             named = dataclasses.replace(region, minimums={n: m for n, m in region.minimums.items() if n in plain})
             generic = generic_left > 0 and is_generic(named, plain)
             generic_left -= generic
-            if self.subject.warns and not (self.case.guesses or self._has_tied):
+            if self.subject.warns and not (self.case.guesses or self.case.apart or self._has_tied):
                 self._find_warnings(result, Namer(named, plain, self.subject.constants) if generic else None, plain)
 
     def _find_warnings(self, result: Trace, namer: Namer | None, sizes: Sizes) -> None:
@@ -235,7 +246,8 @@ class Explorer:
     def _blame(self, seen: Seen) -> None:
         """Refute, unless the arguments that we made up may be at fault."""
         guesses = self.case.guesses
-        if "any" in guesses or (not seen.failure.is_dtype and (guesses or not self._is_tied(seen))):
+        is_excused = not all(g.knows_dtypes for g in guesses) if seen.failure.is_dtype else bool(guesses)
+        if is_excused or not self._is_tied(seen):
             self.outcome.blocker = self.outcome.blocker or seen
         else:
             self.outcome.fault = seen
@@ -275,7 +287,7 @@ def _mentioned(seen: Seen) -> list[str]:
 
 
 def _cause(failure: Failure) -> str:
-    if failure.kind is Kind.UNTRACEABLE and "traced data" in failure.message:
+    if failure.needs_values:
         return "a float, or a value computed from a size, is used where Python needs a number"
-    is_ours = failure.message.startswith("the size `")
+    is_ours = isinstance(failure.error, SizeAsNumber)
     return failure.message if is_ours else f"JAX cannot trace this at symbolic sizes ({failure.message})"

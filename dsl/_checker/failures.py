@@ -13,6 +13,7 @@ from dsl._checker.case import InitFailed
 from dsl._checker.places import place_of
 from dsl._checker.tracing import Trace
 from dsl._core.frames import Owner, Site, is_own, owner_of, traceback_entries
+from dsl._core.symbolic import SizeAsNumber
 from dsl._ops.host import NeedsValues
 from dsl._signatures.signature import Signature
 from typeclasses import DTypeError, TensorTypeError
@@ -46,6 +47,11 @@ class Failure:
     is_dtype: bool
     guards_a_result: bool
 
+    @property
+    def needs_values(self) -> bool:
+        """Whether Python asked for the values of something traced."""
+        return isinstance(self.error, _NEEDS_VALUES)
+
     def is_like(self, other: "Failure | None") -> bool:
         return other is not None and (self.site, self.kind, self.code) == (other.site, other.kind, other.code)
 
@@ -67,7 +73,7 @@ _NEEDS_VALUES = (
     jax.errors.UnexpectedTracerError,
 )
 _ABOUT_VALUES = re.compile(r"concrete|must be static|static (start|slice|argument)|unhashable|non-hashable", re.I)
-_ABOUT_SYMBOLS = re.compile(r"^the size `|symbolic|_DimExpr")
+_ABOUT_SYMBOLS = re.compile(r"symbolic|_DimExpr")
 _SYMBOLIC = "symbolic"
 """In place of a code, so that no failure at concrete sizes is taken for the same one."""
 _ABOUT_CALLS = re.compile(
@@ -99,7 +105,9 @@ def failure_of(signature: Signature, trace: Trace) -> Failure | None:
         is_dtype = _is_about_dtypes(str(error))
         notes = (*trace.operands, *notes)
         code = "dtype" if is_dtype else "index" if isinstance(error, IndexError) else "shape"
-        if isinstance(error, jax.errors.InconclusiveDimensionOperation) or _ABOUT_SYMBOLS.search(message):
+        if isinstance(error, jax.errors.InconclusiveDimensionOperation | SizeAsNumber) or _ABOUT_SYMBOLS.search(
+            message
+        ):
             code = _SYMBOLIC
     kind = _kind(signature, trace, error, entries)
     if kind in (Kind.ASSERTED, Kind.REFUSED) or isinstance(error, AssertionError):
@@ -117,7 +125,7 @@ def _kind(signature: Signature, trace: Trace, error: BaseException, entries: lis
     if isinstance(error, TensorTypeError):
         return Kind.FAULT
     text, last = str(error), entries[-1]
-    raiser, is_raised = owner_of(last.tb_frame.f_code.co_filename), _opname(last) == "RAISE_VARARGS"
+    raiser, is_raised = owner_of(last.tb_frame.f_code.co_filename), was_raised(last)
     if isinstance(
         error, (*_NEEDS_VALUES, SystemExit, OSError, ImportError, NotImplementedError, RecursionError, MemoryError)
     ):
@@ -148,6 +156,11 @@ def _kind(signature: Signature, trace: Trace, error: BaseException, entries: lis
 
 def _is_about_dtypes(text: str) -> bool:
     return bool(_ABOUT_DTYPES.search(text)) and "shape" not in text
+
+
+def was_raised(entry: TracebackType) -> bool:
+    """Whether a frame stopped at a `raise` or an `assert`."""
+    return _opname(entry) == "RAISE_VARARGS"
 
 
 def _opname(entry: TracebackType, ahead: int = 0) -> str:

@@ -9,8 +9,8 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from dsl._checker.case import CannotBuild, Case
-from dsl._checker.cases import cases_of
 from dsl._checker.deadline import TimedOut
+from dsl._checker.enumerating import cases_of
 from dsl._checker.exploring import MAX_PATHS, Explorer
 from dsl._checker.numbers import values_for_numbers
 from dsl._checker.places import column_of
@@ -43,8 +43,8 @@ class _Target(NamedTuple):
 def infer(signature: Signature) -> list[Inferred]:
     """Follow the usual case at generic sizes, as far as it goes. Where a loop changes a type, the first is kept."""
     try:
-        case = next(cases_of(signature))
-        return _infer(Subject(signature), case)
+        subject = Subject(signature)
+        return _infer(subject, next(cases_of(subject)))
     except (CannotBuild, TimedOut):
         return []
 

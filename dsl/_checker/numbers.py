@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dsl._checker.case import Case
+from dsl._checker.case import Case, Guess
 from dsl._checker.exploring import Explorer, Outcome
 from dsl._checker.solver import constants_in
 from dsl._checker.subject import Subject
@@ -13,7 +13,7 @@ _FLOATS = (0.5, 0.25, 0.75, 1.0, 2.0)
 
 def check_case(subject: Subject, case: Case) -> tuple[Explorer, Outcome]:
     """Prove a case for all values of its plain numbers, or else test it at some."""
-    thorough = len(case.unusual) <= 1 and case.minor.isdisjoint(case.unusual)
+    thorough = len(case.unusual) <= 1 and case.minor.isdisjoint(case.unusual) and not case.apart
     options = values_for_numbers(case)
     general = Explorer(subject, case, options[0], pinned=False, thorough=thorough)
     unpinned = general.explore()
@@ -24,7 +24,7 @@ def check_case(subject: Subject, case: Case) -> tuple[Explorer, Outcome]:
         explorer = Explorer(subject, case, numbers, pinned=True, thorough=thorough)
         outcome = explorer.explore()
         outcome.obstacle = unpinned.obstacle or outcome.obstacle
-        is_hopeless = outcome.blocker is not None and "traced data" in outcome.blocker.failure.message
+        is_hopeless = outcome.blocker is not None and outcome.blocker.failure.needs_values
         if len(options) == 1 or is_hopeless or (outcome.passed and not outcome.fault and not outcome.blocker):
             if tried and (failed := tried[0][1].fault):
                 failing = f"fails at {_show(options[0])} ({failed.failure})"
@@ -41,7 +41,8 @@ def check_case(subject: Subject, case: Case) -> tuple[Explorer, Outcome]:
     is_fixed = any(constant > 3 for shape, _ in case.arrays for size in shape for constant in constants_in(size))
     if outcome.fault is not None and (is_fixed or not is_alike or len(case.ints) > 1):
         guessed = ", ".join(f"`{name}`" for name, default in (case.ints | case.floats).items() if default is None)
-        case.guesses["any"] = f"no value that was tried for {guessed} fits all sizes; name a size in a shape or `where`"
+        advice = f"no value that was tried for {guessed} fits all sizes; name a size in a shape or `where`"
+        case.guesses.insert(0, Guess(advice))
         outcome.blocker, outcome.fault = outcome.fault, None
     return explorer, outcome
 

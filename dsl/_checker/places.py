@@ -36,8 +36,11 @@ class Place(NamedTuple):
 
     def ignores(self, code: str) -> bool:
         """Whether a `# dsl: ignore[code]` comment is on one of the lines."""
-        listed = (name for line in self.lines for names in _IGNORE.findall(line) for name in names.split(","))
-        return code in map(str.strip, listed)
+        return any(code in ignored_codes(line) for line in self.lines)
+
+
+def ignored_codes(line: str) -> list[str]:
+    return [name.strip() for names in _IGNORE.findall(line) for name in names.split(",") if name.strip()]
 
 
 def place_of(site: Site) -> Place:

@@ -5,6 +5,8 @@ import re
 from types import FrameType
 from typing import Any
 
+from dsl._checker.case import Case
+from dsl._checker.cases import FREE_RANK, LENGTH
 from dsl._checker.exploring import Explorer, Seen
 from dsl._checker.places import Place, definition_of, place_of
 from dsl._checker.report import Diagnostic
@@ -41,14 +43,32 @@ def refutation(explorer: Explorer, seen: Seen) -> Diagnostic:
     is_size_free = seen.symbolic is not None and not relevant and (failure.is_dtype or _is_of_structure(seen))
     shown = [] if is_size_free else [f"{n}={sizes[n]}" for n in (relevant or list(case.names))[:_SIZES_SHOWN]]
     shown += [f"{name}={explorer.numbers[name]}" for name in case.ints]
-    shown += [f"{label}={value}" for label, value in case.unusual.items()]
+    extents = uneven_extents(case)
+    shown += [f"{label}={value}" for label, value in (case.unusual | extents).items()]
     example = [f"fails at, for example, {', '.join(shown)}{_hiding(explorer, seen)}"] if shown else []
     calls = [f"called from {place_of(site)}" for site in reversed(failure.callers) if site.code != failure.site.code]  # type: ignore[union-attr]
     place = place_of(failure.site) if failure.site else _exit_of(explorer, sizes)
     counterexample |= {name: explorer.numbers[name] for name in case.ints}
     counterexample |= {label: int(n) for label, n in case.unusual.items() if label in case.minor and n.isdigit()}
-    notes = (*example, *notes, *_sharing(explorer, relevant, seen), *dict.fromkeys(calls))
+    counterexample |= extents
+    notes = (*example, *notes, *(how_to_pair(case) or _sharing(explorer, relevant, seen)), *dict.fromkeys(calls))
     return Diagnostic("error", failure.code, place.file, place.line, message, counterexample, notes, place.span)
+
+
+def uneven_extents(case: Case) -> dict[str, int]:
+    """The extents that are apart, and the first few that they differ from."""
+    families = {case.extents[name].family for name in case.apart if name in case.extents}
+    rest = [(n, e.value) for n, e in case.extents.items() if e.family in families and n not in case.apart]
+    return case.apart | dict([item for item in rest if item[1] >= 0][:_SIZES_SHOWN])
+
+
+def how_to_pair(case: Case) -> list[str]:
+    family = next((case.extents[name].family for name in case.apart if name in case.extents), None)
+    if family == LENGTH:
+        return ["lists may differ in length; if these must not, assert it, or pair them by `zip(..., strict=True)`"]
+    if family == FREE_RANK:
+        return ["each `...` has a rank of its own; if they must agree, name them, as in `*batch`, or assert on `ndim`"]
+    return ["axes marked `#` may be missing in front, or of size 1; drop the `#`, or broadcast first"] if family else []
 
 
 def _is_of_structure(seen: Seen) -> bool:

@@ -93,7 +93,9 @@ def _check(worker: Worker, named: dict[str, list[Target]], problems: list[UsageE
                         bar.update(0)
                 bar.update()
             if not is_found and targets and targets[0].function is not None:
-                problems.append(UsageError(f"{text} is no function or class with a tensor annotation"))
+                problems.append(
+                    UsageError(f"{text} is no function or class with a tensor annotation{worker.near_names(targets)}")
+                )
 
 
 def _lines(report: Report, shown: set[tuple[str, int, str]], args: argparse.Namespace) -> list[str]:

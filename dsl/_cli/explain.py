@@ -26,15 +26,17 @@ def run(args: argparse.Namespace) -> int:
     settings, colour = read_settings(Path.cwd()), wants_colour()
     verdicts = []
     with Worker(settings, args.owns_process) as worker:
-        for target in find_targets(args.target, settings, Path.cwd()):
+        targets = find_targets(args.target, settings, Path.cwd())
+        for target in targets:
             for function in worker.functions(target):
                 report = worker.check(function)
                 verdicts.append(report.verdict)
                 print(f"{printable(short_path(report.file))}:{report.line}")
                 print(*_annotated(report, worker.infer(function, report), colour), sep="\n")
                 print(render_report(report, colour), end="\n\n", flush=True)
-    if not verdicts:
-        raise UsageError(f"{args.target} is no function with a tensor annotation, and has none")
+        if not verdicts:
+            near = worker.near_names(targets)
+            raise UsageError(f"{args.target} is no function with a tensor annotation{near or ', and has none'}")
     return int("refuted" in verdicts)
 
 

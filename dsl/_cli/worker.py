@@ -1,6 +1,7 @@
 """Checking in a process of its own, so that a body that exits, crashes or hangs does not end the run."""
 
 import contextlib
+import difflib
 import multiprocessing
 import re
 import signal
@@ -24,6 +25,7 @@ _TICK_SECONDS = 0.2
 _LEAST_PATIENCE_SECONDS = 60
 _TIMEOUTS_OF_PATIENCE = 30
 """The worker stops a trace by itself. This bounds a whole request, in case the checked code has disarmed that."""
+_NAMES_SHOWN = 8
 
 
 class _Lost(Exception):
@@ -62,6 +64,20 @@ class Worker:
             self.stop()  # the library may remember the last import, which is no fault of the file's
             return self.functions(target)
         return [function for function in found if target.selects(function.name)]
+
+    def near_names(self, targets: list[Target]) -> str:
+        """The end of a message for targets that select no function: the names that may have been meant."""
+        wanted = targets[0].function if targets else None
+        if wanted is None:
+            return ""
+        names = [function.name for target in targets for function in self.functions(target._replace(function=None))]
+        spellings = {part: name for name in names for part in (name.rpartition(".")[2], name)}
+        spellings |= {owner: owner for name in names if (owner := name.rpartition(".")[0])}
+        near = dict.fromkeys(spellings[part] for part in difflib.get_close_matches(wanted, spellings))
+        if near:
+            return f"; did you mean {' or '.join(near)}?"
+        shown = list(dict.fromkeys(names))
+        return f"; there are {', '.join(shown[:_NAMES_SHOWN])}{', ...' * (len(shown) > _NAMES_SHOWN)}" if shown else ""
 
     def check(self, function: Function) -> Report:
         try:

@@ -15,6 +15,7 @@ import opt_einsum
 
 import typeclasses
 from dsl._core.proof import state
+from dsl._core.spellings import suggest_keyword
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -95,10 +96,12 @@ def hide_internals(error: BaseException) -> None:
 
     Follow it with a bare `raise`, which does not add the current frame again.
     """
-    if state.checking:  # the checker reads who raised the error
-        return
     entries = traceback_entries(error)
     raised_by_us = bool(entries) and owner_of(entries[-1].tb_frame.f_code.co_filename) is Owner.LANGUAGE
+    if raised_by_us:
+        suggest_keyword(error, (value for entry in reversed(entries) for value in entry.tb_frame.f_locals.values()))
+    if state.checking:  # the checker reads who raised the error
+        return
     if raised_by_us or isinstance(error, typeclasses.TensorTypeError):
         kept = None
         for entry in reversed(entries):

@@ -1,8 +1,10 @@
 """What to write for a name that NumPy, JAX or PyTorch has and the language spells another way."""
 
 import difflib
+import functools
+import re
 from collections.abc import Iterable
-from types import ModuleType
+from types import FunctionType, ModuleType
 
 _GROUPS = {
     "`dsl.tensor(data)`": "array asarray from_numpy",
@@ -46,6 +48,24 @@ _GROUPS = {
     **{f"`dsl.c{bits}`": f"complex{bits}" for bits in (64, 128)},
 }
 _SPELLINGS = {name: ours for ours, theirs in _GROUPS.items() for name in theirs.split()}
+_KEYWORDS = {"dim": "axis axes", "dims": "axes axis", "axes": "axis", "axis": "axes", "keepdim": "keepdims"}
+_UNEXPECTED = re.compile(r"(\S+)\(\) got an unexpected keyword argument '(\w+)'")
+
+
+def suggest_keyword(error: BaseException, candidates: Iterable[object]) -> None:
+    """Add our spelling to Python's error for an unknown keyword, if the function is among the candidates."""
+    match = _UNEXPECTED.fullmatch(str(error)) if type(error) is TypeError else None
+    if match is None:
+        return
+    for value in candidates:
+        function = value.func if type(value) is functools.partial else value
+        if type(function) is FunctionType and function.__qualname__ == match[1]:
+            code = function.__code__
+            keywords = code.co_varnames[code.co_posonlyargcount : code.co_argcount + code.co_kwonlyargcount]
+            ours = [name for name in _KEYWORDS.get(match[2], "").split() if name in keywords]
+            for name in (ours or difflib.get_close_matches(match[2], keywords, 1, 0.8))[:1]:
+                error.args = (f"{error}; write `{name}=`",)
+            return
 
 
 def no_attribute(owner: object, subject: str, name: str, exported: Iterable[str]) -> AttributeError:

@@ -7,6 +7,7 @@ a size that a proof cannot follow. Other threads and other sizes get JAX's behav
 
 import contextlib
 import dis
+import functools
 import gc
 import inspect
 import linecache
@@ -15,7 +16,7 @@ import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from types import CodeType, FrameType
+from types import BuiltinFunctionType, CodeType, FrameType, MethodWrapperType, WrapperDescriptorType
 from typing import Any
 
 import jax
@@ -33,6 +34,13 @@ _TOO_LARGE = 2**31 - 1
 """Proofs assume that sizes fit an i32."""
 _PRINTS = re.compile(r"\bprint\(|\b_?log(ger|ging)?\.|\bwarn\(", re.I)
 _SPECIAL_METHODS = frozenset({"__eq__", "__ne__", "__repr__", "__str__", "__format__"})
+_TREE_FILES = frozenset(map(inspect.getfile, (jax.tree.map, jax.tree_util.tree_map)))
+"""Their functions call what they are given, so like the standard library's they act for their caller."""
+_COMPARERS = frozenset({"eq", "ne", "contains", "count", "index", "countOf", "indexOf", "__eq__", "__ne__"})
+
+
+class SizeAsNumber(TypeError):
+    """Python needs the value of a symbolic size."""
 
 
 def native_text(size: Any) -> str:
@@ -52,19 +60,39 @@ def _watcher(size: Any) -> tuple[Path | None, Owner, FrameType]:
 
 def _owner(code: CodeType) -> Owner:
     is_of_dataclass = code.co_filename == "<string>" and code.co_name in ("__eq__", "__hash__", "__repr__")
-    return Owner.PYTHON if is_of_dataclass else owner_of(code.co_filename)
+    return Owner.PYTHON if is_of_dataclass or code.co_filename in _TREE_FILES else owner_of(code.co_filename)
 
 
 def _behind(frame: FrameType, depth: int) -> FrameType | None:
     """The user's frame, if a size is asked about only because they compare or print an object that holds it."""
     for _ in range(depth):
         caller = frame.f_back
+        while caller is not None and _owner(caller.f_code) is Owner.PYTHON:
+            caller = caller.f_back
         if caller is None:
             return None
         if _owner(caller.f_code) is Owner.USER:
             return caller if frame.f_code.co_name in _SPECIAL_METHODS else None
         frame = caller
     return None
+
+
+def _compares_for_user(frame: FrameType) -> bool:
+    """Whether a comparison that seems to be JAX's is the user's: of objects that hold sizes, or by a C function."""
+    if (user := _behind(frame, 3)) is not None:
+        return _opname(user) in ("COMPARE_OP", "CONTAINS_OP") or not _COMPARERS.isdisjoint(user.f_code.co_names)
+    # A function written in C, such as `operator.eq`, has no frame to tell it from the wrapper that calls it.
+    return _opname(frame) == "CALL_FUNCTION_EX" and any(map(_is_comparer, frame.f_locals.values()))
+
+
+def _is_comparer(value: Any) -> bool:
+    function = value.func if type(value) is functools.partial else value
+    is_native = type(function) in (BuiltinFunctionType, MethodWrapperType, WrapperDescriptorType)
+    return is_native and function.__name__ in _COMPARERS
+
+
+def _opname(frame: FrameType) -> str:
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]]
 
 
 def _as_size(path: Path, value: Any) -> Any:
@@ -88,8 +116,7 @@ def _equality(wanted: bool) -> Callable[[Any, Any], Any]:
         difference = self - size
         if type(difference) is int:
             return (difference == 0) == wanted
-        user = _behind(frame, 3) if asker is Owner.JAX else None
-        if user is not None and dis.opname[user.f_code.co_code[user.f_lasti]] in ("COMPARE_OP", "CONTAINS_OP"):
+        if asker is Owner.JAX and _compares_for_user(frame):
             asker = Owner.USER
         # JAX's own code is right for all sizes when told "unequal", except in its tests for an empty axis.
         if asker is Owner.JAX and not (type(size) is int and size == 0) and not path.holds_at_sample(difference, "=="):
@@ -190,7 +217,7 @@ def _conversion(use: str, is_index: bool = False) -> Callable[[Any], Any]:
         if asker is Owner.USER and is_installed(frame.f_code.co_filename):
             path.give_up(f"the size `{path.show(self)}` is used {use}")  # a library may catch the error
         # Only a propagating error stops the proof: NumPy tries conversions that it can do without.
-        raise TypeError(f"the size `{path.show(self)}` is used {use}")
+        raise SizeAsNumber(f"the size `{path.show(self)}` is used {use}")
 
     return convert
 

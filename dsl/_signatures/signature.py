@@ -29,6 +29,8 @@ class Signature:
     declared: Declared
     """The parameters, and the result under the name `RESULT`."""
     owner: Owner | None
+    is_compiled: bool = False
+    """Whether calls go through `dsl.jit`, which traces floats."""
 
     @property
     def name(self) -> str:

@@ -19,7 +19,7 @@ from dsl._ops import Tensor
 from dsl._signatures.reading import is_static
 from dsl._signatures.signature import Signature
 from dsl._signatures.types import FLOAT
-from dsl._wrappers.contract import check_level, contract_of, is_enclosed
+from dsl._wrappers.contract import ATTRIBUTE, check_level, contract_of, is_enclosed
 from dsl._wrappers.memory import remember
 from dsl._wrappers.results import pack
 from dsl._wrappers.typed import typed
@@ -54,6 +54,7 @@ def jit(function: Any = None, /, *, where: str = "", prove: bool = True, donate:
     if isinstance(function, types.MethodType):
         return types.MethodType(jit(function.__func__, where=where, prove=prove, donate=donate), function.__self__)
     checked = typed(function, where=where, prove=False)
+    getattr(checked, ATTRIBUTE).is_compiled = True
     return compile_typed(checked, donate, prove and not is_enclosed(function))
 
 

@@ -1,5 +1,6 @@
 """What `@typed` keeps for a function: its signature and its latest verdict."""
 
+import dataclasses
 import inspect
 import os
 import re
@@ -18,7 +19,7 @@ from typeclasses import DTypeError, ShapeError, TensorTypeError
 
 ATTRIBUTE = "__dsl_contract__"
 _LEVELS = ("off", "calls", "full")
-_DTYPE_CODES = re.compile("dtype|overflow|not-a-tensor|-type|element|x64")
+_DTYPE_CODES = re.compile("dtype|overflow|not-a-tensor|-type|element|x64|traced-float")
 
 
 def check_level() -> str:
@@ -52,6 +53,7 @@ class Contract:
         self.checks_calls = True
         self.proves = False
         """Whether the first call is preceded by a proof."""
+        self.is_compiled: bool = earlier is not None and earlier.is_compiled
         self._signature: Signature | None = None
         self._report: Report | None = None
         self._lock = threading.RLock()
@@ -64,7 +66,7 @@ class Contract:
             for transform in self.transforms:
                 signature = transform(signature)
             signature.validate()
-            self._signature = signature
+            self._signature = dataclasses.replace(signature, is_compiled=self.is_compiled)
         return self._signature
 
     def report(self) -> Report:

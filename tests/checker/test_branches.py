@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import operator
 from typing import TypeVar
 
 import jax
@@ -173,3 +174,31 @@ def test_a_branch_that_the_proof_cannot_see_is_never_proved(function):
 
     assert report.verdict in ("tested", "refuted"), report
     assert report.verdict == "refuted" or "test_branches.py:" in report.reason
+
+
+COMPARISONS_FROM_C = {
+    "tree.map": lambda n, m: jax.tree.map(operator.eq, (n,), (m,))[0],
+    "tree_map of ne": lambda n, m: not jax.tree_util.tree_map(operator.ne, n, m),
+    "tree.reduce": lambda n, m: jax.tree.reduce(operator.eq, (n, m)),
+    "with a constant": lambda n, m: jax.tree.map(functools.partial(operator.eq, 7), n),
+    "a bound method": lambda n, m: jax.tree.map([m].count, n),
+    "Partial": lambda n, m: jax.tree_util.Partial(operator.eq, n)(m),
+    "named_call": lambda n, m: jax.named_call(operator.eq)(n, m),
+    "of holders": lambda *sizes: operator.eq(*(jax.ShapeDtypeStruct((n,), "f4") for n in sizes)),
+    "tree.map of holders": lambda *sizes: jax.tree.map(operator.eq, *(jax.ShapeDtypeStruct((n,), "f4") for n in sizes)),
+}
+
+
+@pytest.mark.parametrize("is_equal", COMPARISONS_FROM_C.values(), ids=COMPARISONS_FROM_C)
+def test_a_comparison_that_a_c_function_makes_is_followed(is_equal):
+    def branching(x: Matrix) -> Matrix:
+        return x[0] if is_equal(*x.shape) else x
+
+    assert error_of(branching).code == "result-shape"
+
+
+def test_a_look_up_that_a_c_function_makes_is_no_proof():
+    def branching(x: Matrix) -> Matrix:
+        return x[0] if jax.tree.map({1234: True}.get, x.shape)[0] else x
+
+    assert dsl.check(branching).verdict != "proved"

@@ -307,3 +307,30 @@ def test_jax_gets_its_symbolic_sizes_back_after_a_proof():
 
     with pytest.raises(jax.errors.InconclusiveDimensionOperation):
         _ = n > m
+
+
+def test_a_mistyped_code_in_an_ignore_comment_is_a_warning():
+    def same(x: Float[Tensor, "n"]) -> Float[Tensor, "n"]:
+        """This is no comment: # dsl: ignore[code]"""
+        return x  # dsl: ignore[result-shape, outer-prodcut]
+
+    report = dsl.check(same)
+
+    assert report.verdict == "proved"
+    assert [(d.severity, d.code, d.line - report.line, d.notes) for d in report.diagnostics] == [
+        ("warning", "unknown-code", 2, ("did you mean `outer-product`?",))
+    ]
+
+
+def test_a_code_of_the_programs_own_can_be_ignored():
+    def refuse(x: Float[Tensor, "n"]) -> Float[Tensor, "n"]:
+        raise dsl.ShapeError("no", code="ours")  # dsl: ignore[ours]
+
+    assert dsl.check(refuse).diagnostics == []
+
+
+def test_a_guess_is_not_blamed_for_a_body_that_reads_its_data():
+    def read(x: Float[Tensor, "n"], mode: str) -> Float[Tensor, "n"]:
+        return x * x.sum().item()
+
+    assert "guess" not in dsl.check(read).reason

@@ -150,6 +150,14 @@ def test_explain_goes_as_far_as_the_error(tmp_path):
     assert "--> model.py:12" in result.out
 
 
+@pytest.mark.parametrize("command", ["explain", "check"])
+def test_a_misspelt_function_gets_the_near_names(tmp_path, command):
+    project = write(tmp_path, {"model.py": EXPLAINED})
+
+    assert "; did you mean attend?" in dsl(project, command, "model.py:atend").err
+    assert "; there are attend, " in dsl(project, command, "model.py:zzz").err
+
+
 @pytest.mark.parametrize(("target", "cause"), [("good.py:absent", "is no function"), ("broken.py", "ZeroDivision")])
 def test_explain_says_why_it_has_nothing_to_show(project, target, cause):
     result = dsl(project, "explain", target)
