@@ -87,7 +87,7 @@ _ABOUT_SHAPES = re.compile(
 _ABOUT_DTYPES = re.compile(
     r"dtype|\b(u?int|b?float|complex)\d+\b(?!\[)|\b(integer|integral|boolean|floating|inexact)\b", re.I
 )
-_PROMISE = 'state the sizes that it needs with `@dsl.typed(where="...")`, so that callers must prove them'
+PROMISE = 'state the sizes that it needs with `@dsl.typed(where="...")`, so that callers must prove them'
 
 
 def failure_of(signature: Signature, trace: Trace) -> Failure | None:
@@ -112,7 +112,7 @@ def failure_of(signature: Signature, trace: Trace) -> Failure | None:
     kind = _kind(signature, trace, error, entries)
     if kind in (Kind.ASSERTED, Kind.REFUSED) or isinstance(error, AssertionError):
         code, is_dtype = "assertion", False
-        notes = (*notes, _PROMISE if signature.uses_tensors else "assert it at the top of the function")
+        notes = (*notes, PROMISE if signature.uses_tensors else "assert it at the top of the function")
     elif kind is Kind.OTHER and not isinstance(error, TypeError | ValueError):
         message = f"{type(error).__name__}: {message}"
     guards = kind is Kind.ASSERTED and asserts_on_a_result(error, trace.arrays)

@@ -9,7 +9,10 @@ from dsl._core.frames import Owner, Site, owner_of, traceback_entries
 from typeclasses import TensorTypeError
 
 _STRICT_ZIP = re.compile(r"(zip|map)\(\) argument \d+ is (shorter|longer)")
-_TREES_DIFFER = re.compile(r"arity mismatch|pytree structure error: different lengths|too (few|many) leaves", re.I)
+_TREES_DIFFER = re.compile(
+    r"arity mismatch|pytree structure error: different lengths|have the same pytree structure|too (few|many) leaves",
+    re.I,
+)
 _ABOUT_EXTENTS = re.compile(r"\blen\(|\bndim\b|structure\(")
 _LINES_OF_A_GUARD = 4
 
@@ -21,7 +24,12 @@ def is_stated(failure: Failure) -> bool:
         return False
     code = last[0].tb_frame.f_code
     is_users = owner_of(code.co_filename) is Owner.USER
-    if is_users and was_raised(last[0]) and _ABOUT_EXTENTS.search(_guard(place_of(Site(code, last[0].tb_lasti)))):
+    if is_users and was_raised(last[0]):
+        guard = _guard(place_of(Site(code, last[0].tb_lasti)))
+        is_callees = failure.kind is Kind.OTHER and "shape" not in guard
+        if is_callees or _ABOUT_EXTENTS.search(guard):
+            return True
+    if failure.code in ("branch-type", "carry-type"):  # `cond` and the loops pair two trees, as `jax.tree.map` does
         return True
     text = "" if isinstance(error, TensorTypeError) else str(error)
     if _TREES_DIFFER.search(text) or (is_users and _STRICT_ZIP.search(text)):  # JAX zips shapes strictly too

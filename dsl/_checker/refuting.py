@@ -8,6 +8,7 @@ from typing import Any
 from dsl._checker.case import Case
 from dsl._checker.cases import FREE_RANK, LENGTH
 from dsl._checker.exploring import Explorer, Seen
+from dsl._checker.failures import PROMISE
 from dsl._checker.places import Place, definition_of, place_of
 from dsl._checker.report import Diagnostic
 from dsl._checker.witnesses import Namer, Sizes, is_generic, shrink
@@ -51,6 +52,7 @@ def refutation(explorer: Explorer, seen: Seen) -> Diagnostic:
     counterexample |= {name: explorer.numbers[name] for name in case.ints}
     counterexample |= {label: int(n) for label, n in case.unusual.items() if label in case.minor and n.isdigit()}
     counterexample |= extents
+    notes = tuple(note for note in notes if not (extents and note == PROMISE))  # `where` has no lengths or ranks
     notes = (*example, *notes, *(how_to_pair(case) or _sharing(explorer, relevant, seen)), *dict.fromkeys(calls))
     return Diagnostic("error", failure.code, place.file, place.line, message, counterexample, notes, place.span)
 

@@ -2,10 +2,12 @@
 
 import collections
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from dsl._checker.case import Case
+from dsl._checker.cases import FREE_RANK, LENGTH
 from dsl._checker.enumerating import OPTIONS_APART
 from dsl._checker.exploring import Outcome
 from dsl._checker.failures import Failure, Kind
@@ -25,6 +27,19 @@ class Variations:
             refusals = {name: self._vary(case, [name]) for name in names}
             paired = {name: refusal for name, refusal in refusals.items() if refusal is not None}
             self._vary_in_groups(case, paired)
+            for group in _groups(case, [name for name in names if name not in paired], lambda name: None):
+                if len(group) == 2 and case.extents[group[0]].family in (LENGTH, FREE_RANK):
+                    self._vary_both(case, group)
+
+    def _vary_both(self, case: Case, pair: list[str]) -> None:
+        """Two extents have only two combinations left, so they get them all."""
+        assert case.vary is not None
+        for values in itertools.permutations(case.extents[pair[0]].others, 2):
+            outcome = self.check(case.vary(dict(zip(pair, values, strict=True))))
+            if outcome is not None and outcome.passed:
+                self.cover(f"({', '.join(pair)})", str(values))
+            elif outcome is not None and outcome.rejection is not None:
+                self._assume_passes(outcome.rejection.failure)
 
     def _vary(self, case: Case, names: list[str]) -> Failure | None:
         """Set some extents apart together. If the program refuses each value, give its refusal."""

@@ -48,6 +48,13 @@ def test_the_rows_of_a_nested_list_may_differ_in_length():
     assert "len(rows[0])" in error_of(grid).counterexample
 
 
+def test_two_lists_are_tried_at_every_pair_of_lengths():
+    def add(xs: Vectors, ys: Vectors) -> Rows:
+        return dsl.stack(xs) if len(xs) - len(ys) < 2 else xs[0]
+
+    assert "len(xs)=3, len(ys)=1" in error_of(add).notes[0]
+
+
 def test_unequal_lengths_are_tried_under_each_option():
     def add(xs: Vectors, ys: Vectors, first: bool = False, second: bool = False) -> Rows:
         return dsl.stack(xs) + dsl.stack(ys) if first and second else dsl.stack(xs)
@@ -84,7 +91,24 @@ def by_raise(xs, ys):
     return xs
 
 
-@pytest.mark.parametrize("pair", [by_zip, by_tree_map, by_assertion, by_raise, optax.apply_updates, eqx.apply_updates])
+def by_counts(xs, ys):
+    left, right = len(xs), len(ys)
+    assert left == right
+    return xs
+
+
+def by_cond(xs, ys):
+    return dsl.cond(xs[0][0] > 0, lambda: xs, lambda: ys)
+
+
+def by_jax_cond(xs, ys):
+    return jax.lax.cond(xs[0].array[0] > 0, lambda: xs, lambda: ys)
+
+
+OWN = [by_zip, by_tree_map, by_assertion, by_raise, by_counts, by_cond, by_jax_cond]
+
+
+@pytest.mark.parametrize("pair", [*OWN, optax.apply_updates, eqx.apply_updates])
 def test_a_stated_pairing_is_a_precondition_that_the_report_shows(pair):
     def add(xs: Vectors, ys: Vectors) -> Rows:
         return dsl.stack(pair(xs, ys)) + dsl.stack(ys)
