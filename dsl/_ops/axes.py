@@ -22,7 +22,8 @@ def resolve_axes(name: str, x: Any, axes: Axes) -> tuple[int, ...]:
     if axes is None:
         return tuple(range(x.ndim))
     if type(axes) is int:
-        return (position(name, x, axes),)
+        rank = len(x.shape)
+        return (axes % rank if -rank <= axes < rank else position(name, x, axes),)
     if isinstance(axes, str):
         return _marked_axes(name, x, axes)
     positions = tuple(position(name, x, axis) for axis in (axes if isinstance(axes, Sequence) else [axes]))

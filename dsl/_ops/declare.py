@@ -58,6 +58,8 @@ class Declaration:
         self.kernel = kernel
         self.name = kernel.__name__
         self.is_built_in = kernel.__module__.startswith(("dsl._ops.", "dsl.random"))
+        self.ignores_values = kernel.__module__.startswith("dsl._ops.math.")
+        """Whether the kernel checks only types. Others also check indices and labels when they are known."""
 
     @functools.cached_property
     def hints(self) -> dict[str, Any]:

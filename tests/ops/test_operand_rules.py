@@ -217,3 +217,20 @@ def test_operators_lower_to_the_same_operations_as_jax_numpy(call):
         return [name for name in re.findall(r"stablehlo\.(\w+)", lowered) if name != "convert"]  # of weak scalars
 
     assert operations(dsl, ones(3, 3)) == operations(jnp, ones(3, 3).array)
+
+
+def test_an_operator_that_has_run_still_refuses_other_shapes_in_the_same_words():
+    column, row = dsl.ones((3, 1)), dsl.ones((3,))
+    assert (row - row).tolist() == [0.0] * 3
+
+    with pytest.raises(dsl.ShapeError, match="would enlarge an axis of size 1") as caught:
+        column - row
+
+    assert caught.value.__context__ is None
+    assert not hasattr(caught.value, "__notes__")
+
+
+def test_stopping_the_gradient_makes_no_copy():
+    x = dsl.ones((3,))
+
+    assert all(dsl.stop_gradient(x).array is x.array for _ in range(2))

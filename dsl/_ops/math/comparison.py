@@ -58,10 +58,12 @@ def where(
     if type(x1) is Tensor and type(x2) is Tensor:
         broadcast_shape("where", condition, x1, x2)
         return Tensor(_where(condition.array, x1.array, x2.array))
-    branch = x1 if type(x1) is Tensor else x2
-    if type(branch) is Tensor:
-        broadcast_shape("where", condition, branch)
-        return Tensor(_where(condition.array, *operands("where", x1, x2)))
+    if type(x1) is Tensor:
+        mask, array = operands("where", condition, x1)
+        return Tensor(_where(mask, array, scalar("where", x2, array.dtype)))
+    if type(x2) is Tensor:
+        mask, array = operands("where", condition, x2)
+        return Tensor(_where(mask, scalar("where", x1, array.dtype), array))
     if isinstance(x1, str | bytes):
         return where(condition, Tensor(np.array(x1, object)), x2)
     dtype = default_dtype(x1, x2)
