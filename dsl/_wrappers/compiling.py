@@ -1,17 +1,15 @@
 """`@dsl.jit`."""
 
-import contextlib
 import functools
 import inspect
 import types
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar, overload
 
 import jax
 
 from dsl._core.frames import boundary, hide_internals
-from dsl._core.precision import NeedsX64, exactly, has_wide, is_traced, x64_enabled
+from dsl._core.precision import NeedsX64, exactly, has_wide, x64_enabled
 from dsl._core.proof import checks_running, state
 from dsl._core.sizes import describe
 from dsl._core.tensor import TensorBase, set_array
@@ -21,6 +19,7 @@ from dsl._signatures.signature import Signature
 from dsl._signatures.types import FLOAT
 from dsl._wrappers.contract import ATTRIBUTE, check_level, contract_of, is_enclosed
 from dsl._wrappers.memory import remember
+from dsl._wrappers.overlapping import prove_while_compiling
 from dsl._wrappers.results import pack
 from dsl._wrappers.typed import typed
 from typeclasses import DTypeError, string
@@ -87,8 +86,9 @@ def compile_typed(checked: Callable[..., Any], donate: str | Sequence[str], prov
         signature = contract.signature(args[0] if args else None)
         jitted = jax.jit(traced, static_argnames=_static_names(signature), donate_argnames=donated)
         if prove:
-            with _compiling(jitted, args, kwargs):
-                contract.require_sound()
+            if contract.postpone():
+                return jitted(*args, **kwargs)
+            prove_while_compiling(contract, jitted, args, kwargs)
         run = compiled = jitted
         return run(*args, **kwargs)
 
@@ -127,17 +127,6 @@ def compile_typed(checked: Callable[..., Any], donate: str | Sequence[str], prov
 
     setattr(call, DONATED, donated)
     return call
-
-
-@contextlib.contextmanager
-def _compiling(jitted: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[None]:
-    """Have XLA compile a call on other cores during the block. JAX keeps the program for the call itself."""
-    with ThreadPoolExecutor(1) as pool:
-        if not (is_traced((args, kwargs)) or jax.config.jax_disable_jit):  # type: ignore[attr-defined]
-            # The call itself meets any error again, after the proof has had its say.
-            with contextlib.suppress(Exception):
-                pool.submit(jitted.lower(*args, **kwargs).compile)
-        yield
 
 
 def _as_scalar(value: Any) -> Any:

@@ -1,11 +1,12 @@
 """What `@typed` keeps for a function: its signature and its latest verdict."""
 
+import contextlib
 import dataclasses
 import inspect
 import os
 import re
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import FrameType
 from typing import Any
 
@@ -75,20 +76,44 @@ class Contract:
             self._report = check_signature(self.signature())
             return self._report
 
+    def postpone(self) -> bool:
+        """Leave the proof to a caller that is only being traced, if it has offered to take it."""
+        if _postponed.contracts is not None:
+            _postponed.contracts[self] = None
+        return _postponed.contracts is not None
+
     def require_sound(self) -> None:
-        if (error := self._error()) is not None:
+        if (error := self.error()) is not None:
             raise as_error(error)
 
     def why_it_raises(self) -> str | None:
         """For a caller's report: a function that is refuted raises even at sizes that would pass."""
-        is_refuted = self.proves and self._error() is not None
+        is_refuted = self.proves and self.error() is not None
         return f"it calls {self.signature().name}, which is refuted, and so raises at any sizes" if is_refuted else None
 
-    def _error(self) -> Diagnostic | None:
+    def error(self) -> Diagnostic | None:
+        """What refutes the function, if anything does."""
         with self._lock:
             if self._report is None or self._report.verdict == "refuted":
                 self._report = check_signature(self.signature(), warns=False)
             return self._report.diagnostics[0] if self._report.verdict == "refuted" else None
+
+
+class _Postponed(threading.local):
+    contracts: dict[Contract, None] | None = None
+
+
+_postponed = _Postponed()
+
+
+@contextlib.contextmanager
+def postponing_proofs() -> Iterator[dict[Contract, None]]:
+    """Collect the proofs that are due in the block. They must pass before anything traced in it is run."""
+    outer, _postponed.contracts = _postponed.contracts, {}
+    try:
+        yield _postponed.contracts
+    finally:
+        _postponed.contracts = outer
 
 
 def as_error(diagnostic: Diagnostic) -> TensorTypeError:
