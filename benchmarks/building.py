@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 import dsl
-from benchmarks.timing import Row, fastest, show
+from benchmarks.timing import Row, show, timed
 
 ROUNDS = 9
 
@@ -30,7 +30,7 @@ def rows() -> Iterator[Row]:
     cases["one f32 array"] = (floats.astype(np.float32), np.float32)
     for name, case in cases.items():
         runs = [functools.partial(build, *case) for build in (ours, through_numpy)]
-        yield Row(f"tensor from {name}", *fastest(runs, ROUNDS, clock=time.process_time))
+        yield Row.of(f"tensor from {name}", timed(runs, ROUNDS, clock=time.process_time))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Float
 
 import dsl
-from benchmarks.timing import Row, fastest, show
+from benchmarks.timing import Row, show, timed
 from dsl import Tensor
 
 LAYERS = 75
@@ -46,7 +46,7 @@ def rows() -> Iterator[Row]:
 
     def compare(work, ours, our_arguments, theirs, their_arguments, repeats, goal=None):
         runs = [lambda: ours(*our_arguments), lambda: theirs(*their_arguments)]
-        return Row(work, *fastest(runs, ROUNDS, repeats), goal)
+        return Row.of(work, timed(runs, ROUNDS, repeats), goal)
 
     many = f"a record of {2 * LAYERS} tensors"
     yield compare("jit, three tensors", dsl.jit(affine), tensors, jax.jit(affine), arrays, 100, 1.25)

@@ -8,7 +8,7 @@ import numpy as np
 
 import dsl
 from benchmarks import plain_gpt2 as plain
-from benchmarks.timing import Row, fastest, require_close, show
+from benchmarks.timing import Row, require_close, show, timed
 from examples import gpt2
 
 BATCH, SEQ = 2, 64
@@ -24,7 +24,7 @@ def rows() -> Iterator[Row]:
     def compare(work, ours, theirs):
         require_close(work, np.asarray(ours()), np.asarray(theirs()), 1e-3)
         runs = [lambda: jax.block_until_ready(ours()), lambda: jax.block_until_ready(theirs())]
-        return Row(f"GPT-2 {work}, {BATCH} x {SEQ} tokens", *fastest(runs, ROUNDS), 1.02)
+        return Row.of(f"GPT-2 {work}, {BATCH} x {SEQ} tokens", timed(runs, ROUNDS), 1.02)
 
     yield compare("forward", lambda: model(dsl.tensor(prompt)), lambda: plain.forward(weights, prompt, model.heads))
     ours = plain.Training(plain.typed_step, model, dsl.tensor(ids))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import dsl
-from benchmarks.timing import Row, fastest, show
+from benchmarks.timing import Row, show, timed
 
 CALLS = [
     "add(x, x)",
@@ -40,7 +40,7 @@ def rows() -> Iterator[Row]:
     theirs = vars(jnp) | {name: jnp.asarray(array) for name, array in data.items()}
     for call in CALLS:
         timers = [timeit.Timer(call, globals=names) for names in (ours, theirs)]
-        yield Row(f"eager {call}", *fastest(timers, ROUNDS, REPEATS), 1.3)
+        yield Row.of(f"eager {call}", timed(timers, ROUNDS, REPEATS), 1.3)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,9 @@
 
 import functools
 
-from benchmarks.timing import fastest, require_close
+import numpy as np
+
+from benchmarks.timing import require_close, timed
 
 ATTENTION, FORWARD, STEP = "causal attention", "GPT-2 forward", "GPT-2 training step"
 ROUNDS, QUEUED = 10, 20
@@ -28,6 +30,6 @@ def measure(rivals, expected, to_host, wait):
     for work, values in expected.items():
         runs = {name: works[work] for name, works in rivals.items()}
         errors = [require_close(f"{work} in {name}", to_host(run()), values, TOLERANCE) for name, run in runs.items()]
-        times = fastest([functools.partial(queue, run) for run in runs.values()], ROUNDS)
+        times = np.median(timed([functools.partial(queue, run) for run in runs.values()], ROUNDS), 0)
         results[work] = {name: (time / QUEUED, error) for name, time, error in zip(runs, times, errors, strict=True)}
     return results

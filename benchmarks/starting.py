@@ -38,7 +38,7 @@ def seconds(statement: str, setup: str, bytecode: str) -> float:
 def compare(work: str, statements: list[str], setup: str, rounds: int, goal: float | None = None) -> Row:
     with tempfile.TemporaryDirectory() as bytecode:
         measures = [functools.partial(seconds, statement, setup, bytecode) for statement in statements]
-        return Row(work, *in_turn(measures, rounds).min(0), goal)
+        return Row.of(work, in_turn(measures, rounds), goal)
 
 
 def rows() -> Iterator[Row]:

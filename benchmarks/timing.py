@@ -17,12 +17,15 @@ class Row(NamedTuple):
     work: str
     ours: float
     theirs: float
+    ratio: float
     goal: float | None = None
     """The largest ratio that is acceptable."""
 
-    @property
-    def ratio(self) -> float:
-        return self.ours / self.theirs
+    @staticmethod
+    def of(work: str, rounds: np.ndarray, goal: float | None = None) -> "Row":
+        """Medians. The ratio is taken within each round, where the machine runs at one speed for both."""
+        ours, theirs = rounds.T
+        return Row(work, np.median(ours), np.median(theirs), np.median(ours / theirs), goal)
 
     @property
     def is_missed(self) -> bool:
@@ -50,12 +53,12 @@ def in_turn(measures: Sequence[Callable[[], float]], rounds: int) -> np.ndarray:
     return found[1:]
 
 
-def fastest(
+def timed(
     runs: Sequence[Callable[[], object] | timeit.Timer], rounds: int, repeats: int = 1, clock: Clock = time.perf_counter
-) -> list[float]:
-    """The least seconds that one call of each run took, over rounds of `repeats` calls."""
+) -> np.ndarray:
+    """The seconds that one call of each run took, in each round of `repeats` calls."""
     timers = [run if isinstance(run, timeit.Timer) else timeit.Timer(run, timer=clock) for run in runs]
-    return in_turn([lambda timer=timer: timer.timeit(repeats) / repeats for timer in timers], rounds).min(0).tolist()
+    return in_turn([lambda timer=timer: timer.timeit(repeats) / repeats for timer in timers], rounds)
 
 
 def show(*tables: Callable[[], Iterable[Row]]) -> int:
