@@ -43,8 +43,8 @@ def compare(work: str, statements: list[str], setup: str, rounds: int, goal: flo
 
 def rows() -> Iterator[Row]:
     for work, rounds, goal, calls in [
-        ("GPT-2", 5, 1.3, ["model(dsl.tensor(ids))", "plain.forward(weights, ids, 12)"]),
-        ("its training step", 2, None, ["plain.typed_step(model, dsl.tensor(ids))", "plain.step(weights, ids, 12)"]),
+        ("GPT-2", 15, 1.3, ["model(dsl.tensor(ids))", "plain.forward(weights, ids, 12)"]),
+        ("its training step", 3, None, ["plain.typed_step(model, dsl.tensor(ids))", "plain.step(weights, ids, 12)"]),
     ]:
         yield compare(f"first call of {work}", [f"jax.block_until_ready({call})" for call in calls], GPT2, rounds, goal)
     yield compare("import", ["import dsl", "import jax"], "", 10, 1.4)

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Mapping
 
+from dsl._checker.polynomials import simplify
 from dsl._core.expressions import Expr
 
 _ANY = (-math.inf, math.inf)
@@ -30,3 +31,19 @@ def bounds(expr: Expr, minimums: Mapping[str, int]) -> tuple[float, float]:
         case "min":
             return min(a_low, b_low), min(a_high, b_high)
     return _ANY
+
+
+def implies(fact: Expr, claim: Expr, minimums: Mapping[str, int]) -> bool:
+    """Whether one inequality plainly follows from another, as `m - n + 1 > 0` does from `n <= m`."""
+    spare, needed = _slack(fact), _slack(claim)
+    return spare is not None and needed is not None and bounds(simplify(("-", needed, spare)), minimums)[0] >= 0
+
+
+def _slack(condition: Expr) -> Expr | None:
+    """A size that is at least 0 just when an inequality holds."""
+    match condition:
+        case (">=", more, less) | ("<=", less, more):
+            return "-", more, less
+        case (">", more, less) | ("<", less, more):
+            return "-", more, ("+", less, 1)
+    return None

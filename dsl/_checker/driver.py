@@ -14,6 +14,7 @@ from dsl._checker.codes import unknown_codes
 from dsl._checker.enumerating import MAX_CASES, cases_of
 from dsl._checker.exploring import Explorer, Outcome
 from dsl._checker.failures import Kind
+from dsl._checker.lemmas import Lemmas
 from dsl._checker.numbers import check_case
 from dsl._checker.places import Place, definition_of, place_of
 from dsl._checker.refuting import how_to_pair, refutation, uneven_extents
@@ -46,9 +47,14 @@ class _Tally:
             self.covers[label].append(value)
 
 
-def check_signature(signature: Signature, ignored: Collection[str] = (), *, warns: bool = True) -> Report:
-    """Without `warns`, look only for errors: no warnings, and no verdicts of callees."""
-    subject, tally = Subject(signature, warns), _Tally()
+def check_signature(
+    signature: Signature, ignored: Collection[str] = (), *, warns: bool = True, lemmas: Lemmas | None = None
+) -> Report:
+    """Without `warns`, look only for errors: no warnings, and no verdicts of callees.
+
+    The check starts from `lemmas`, and leaves in them what it has shown if it is a proof.
+    """
+    subject, tally = Subject(signature, warns, lemmas), _Tally()
     try:
         if any(test(signature.function) for test in (inspect.iscoroutinefunction, inspect.isgeneratorfunction)):
             raise CannotBuild("the body of a generator or a coroutine does not run when it is called")
@@ -70,6 +76,8 @@ def check_signature(signature: Signature, ignored: Collection[str] = (), *, warn
         tally.obstacle = tally.obstacle or "the shapes inside a function or an iterator in the result are not checked"
     if warns and not (tally.error or tally.skipped or tally.obstacle):
         tally.obstacle = next(filter(None, (callee.why_it_raises() for callee in subject.lemmas.callees)), None)
+    if tally.error or tally.skipped or tally.obstacle:
+        subject.lemmas.clear()
     return _report(subject, tally, ignored)
 
 

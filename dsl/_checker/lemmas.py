@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 
 from dsl._checker.path import SymbolicPath
 from dsl._checker.polynomials import simplify
@@ -32,14 +33,26 @@ class _Opaque(Exception):
 class Lemmas:
     def __init__(self) -> None:
         self.callees: dict[Any, None] = {}
+        self.subject: object = None
+        """The function under check as its callers know it, if one of them may have traced it already."""
         self._proved: dict[Any, _Lemma] = {}
 
     def clear(self) -> None:
         self._proved.clear()
 
-    def call(self, path: SymbolicPath, function: object, arguments: Any, run: Callable[[], Any]) -> Any:
+    def caller(self, path: SymbolicPath) -> Callable[[object, Any, Callable[[], Any]], Any]:
+        """What makes the typed calls of the trace in progress."""
+        outermost = get_opaque_trace_state()
+
+        def call(function: object, arguments: Any, run: Callable[[], Any]) -> Any:
+            self.callees[function] = None
+            # A transform does more with a call than find its type: `grad` runs its rules for derivatives.
+            return self._call(path, function, arguments, run) if get_opaque_trace_state() == outermost else run()
+
+        return call
+
+    def _call(self, path: SymbolicPath, function: object, arguments: Any, run: Callable[[], Any]) -> Any:
         """The result of `run`, or a stand-in of its type if such a call passed before under any names."""
-        self.callees[function] = None
         coder = _Coder(path)
         try:
             types_in = coder.encode(arguments)
@@ -49,6 +62,8 @@ class Lemmas:
         lemma = self._proved.get(key)
         if lemma is not None and path.assumes([coder.restore(fact) for fact in lemma.facts]):
             return coder.decode(lemma.result)
+        if function is self.subject:  # its own check assumes its preconditions, where a caller has to prove them
+            return run()
         used, branches = len(path.used), len(path.branches)
         result = run()
         coder.is_closed = True
@@ -56,7 +71,7 @@ class Lemmas:
             is_general = len(path.branches) == branches and not (path.obstacle or path.minor_obstacle)
             if is_general and coder.encode(arguments) == types_in:
                 # What JAX has cached from earlier in the trace rests on the facts that were used then.
-                earlier = (f for f in dict.fromkeys(path.used[:used]) if not coder.names.keys().isdisjoint(names_in(f)))
+                earlier = path.grounds_about(coder.names)
                 facts = tuple(map(coder.rename, dict.fromkeys((*earlier, *path.used[used:]))))
                 self._proved[key] = _Lemma(facts, coder.encode(result, is_result=True))
         except _Opaque:

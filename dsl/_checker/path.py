@@ -13,7 +13,7 @@ from typing import Any
 
 import jax
 
-from dsl._checker.bounds import bounds
+from dsl._checker.bounds import bounds, implies
 from dsl._checker.polynomials import expand, simplify
 from dsl._checker.solver import Undecided, solve
 from dsl._checker.space import Space
@@ -48,6 +48,7 @@ class SymbolicPath:
         self._scope, self._names = self._declare()
         self.used: list[Expr] = []
         """The facts that answers in the body have rested on so far."""
+        self._grounds: dict[Expr, tuple[Expr, ...]] = {}
         self._facts = dict.fromkeys(space.facts)
         self._known: dict[Expr, tuple[Expr, ...]] = {}
         self._sites: collections.Counter[Site | None] = collections.Counter()
@@ -85,6 +86,11 @@ class SymbolicPath:
         is_assumed = all(fact in self._facts for fact in facts)
         self.used += facts if is_assumed else ()
         return is_assumed
+
+    def grounds_about(self, names: Collection[str]) -> list[Expr]:
+        """The facts behind the body's answers so far about these names alone."""
+        settled = self._grounds.items()
+        return [fact for claim, facts in settled if all(name in names for name in names_in(claim)) for fact in facts]
 
     def _read(self, text: str) -> Expr:
         def free(variable: str) -> Expr:
@@ -164,8 +170,13 @@ class SymbolicPath:
                     return found
                 grounds = tuple(self._facts)
             self._known[claim] = grounds
-        self.used += self._known[claim] if state.scope is not None else ()
+        if state.scope is not None and self._known[claim]:
+            self._use(claim)
         return None
+
+    def _use(self, claim: Expr) -> None:
+        self._grounds[claim] = self._known[claim]
+        self.used += self._known[claim]
 
     def _near_grounds(self, claim: tuple[Any, ...], answer: bool) -> tuple[Expr, ...] | None:
         """The facts, about a claim's own names alone, that settle it. Most claims need none."""
@@ -176,6 +187,9 @@ class SymbolicPath:
             return (_stated(claim, answer),)
         names = set(names_in(claim))
         facts = tuple(fact for fact in self._facts if names.issuperset(names_in(fact)))
+        for fact in facts:
+            if implies(fact, _stated(claim, answer), self.space.minimums):  # spares most proofs the import of z3
+                return (fact,)
         with contextlib.suppress(Undecided):
             wished = {name: self.sample[name] for name in names_in(claim)}
             if solve((*facts, _stated(claim, not answer)), self.space.minimums, wished) is None:
@@ -193,7 +207,7 @@ class SymbolicPath:
         self.branches.append(_stated(claim, answer))
         self._facts[_stated(claim, answer)] = None
         self._known[claim] = (_stated(claim, answer),)
-        self.used.append(_stated(claim, answer))
+        self._use(claim)
 
     @staticmethod
     def _site() -> Site | None:

@@ -15,14 +15,14 @@ from dsl._signatures.signature import Signature
 
 
 class Subject:
-    def __init__(self, signature: Signature, warns: bool = True) -> None:
+    def __init__(self, signature: Signature, warns: bool = True, lemmas: Lemmas | None = None) -> None:
         self.signature = signature
         self.warns = warns
         self.code: CodeType = signature.function.__code__
         self.witnessed = 0
         self.warnings: dict[tuple[str, Site, bool], tuple[Finding, Sizes, bool]] = {}
         """Each with its sizes, and whether those were generic, so that it speaks in names."""
-        self.lemmas = Lemmas()
+        self.lemmas = lemmas or Lemmas()
         self._caches: list[Any] = []
         self.reachable = reachable_codes(signature.function, signature.classes, self._caches)
         defaults = {abs(p.default) for p in signature.python.parameters.values() if type(p.default) is int}

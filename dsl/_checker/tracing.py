@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import gc
 import inspect
 import math
 import re
@@ -36,6 +37,8 @@ from dsl._signatures.types import RecordType
 Observer: TypeAlias = Callable[[FrameType, str, Any], None]
 """Hears `sys.settrace`'s events for the function's own frames."""
 
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+
 
 @dataclasses.dataclass
 class Trace:
@@ -62,16 +65,15 @@ def trace(
     """Trace a case. A plain int or float that `numbers` lacks is left unknown, which takes a symbolic path."""
     path = sizes if isinstance(sizes, SymbolicPath) else None
     with checking(), watching(path) if path or state.path else contextlib.nullcontext(), deadline(), memory_limit():
-        state.reuse = functools.partial(lemmas.call, path) if lemmas and path else None
         try:
             known = sizes.sizes() if isinstance(sizes, SymbolicPath) else sizes
             shapes = [[evaluate(size, known) for size in shape] for shape, _ in case.arrays]
         except NotImplementedError:  # JAX has no symbolic `2**n`
             return Trace(error=TypeError("a symbolic size cannot be an exponent"))
         wide = x64_enabled() or not WIDE.isdisjoint(case.dtypes)
-        result = _run(signature, case, known, shapes, numbers, observer, wide)
+        result = _run(signature, case, known, shapes, numbers, observer, lemmas, wide)
         if isinstance(result.error, NeedsX64) and not wide:
-            result = _run(signature, case, known, shapes, numbers, observer, True)
+            result = _run(signature, case, known, shapes, numbers, observer, lemmas, True)
         if path is not None and result.error is None:
             try:
                 _compare_reshapes(result.jaxpr, path)
@@ -89,6 +91,7 @@ def _run(
     shapes: Any,
     numbers: dict[str, Any],
     observer: Any,
+    lemmas: Lemmas | None,
     wide: bool,
 ) -> Trace:
     result = Trace()
@@ -97,10 +100,14 @@ def _run(
 
     def run(arrays: list[Any], scalars: list[Any]) -> list[Any]:
         inputs = Inputs(arrays, sizes, numbers | ints | dict(zip(floats, scalars, strict=True)))
+        state.reuse = lemmas.caller(state.path) if lemmas and isinstance(state.path, SymbolicPath) else None
+        known_as = lemmas.subject if lemmas and signature.is_positional else None
         # Caught in here, an error still has JAX's frames, which tell who raised it.
         try:
             with _observing(signature, observer):
-                value = call_checked(signature, {name: build(inputs) for name, build in case.arguments.items()}, result)
+                built = {name: build(inputs) for name, build in case.arguments.items()}
+                call = functools.partial(call_checked, signature, built, result)
+                value = state.reuse(known_as, ((*built.values(),), {}), call) if known_as and state.reuse else call()
             return [leaf for leaf in jax.tree.leaves(value) if isinstance(leaf, jax.core.Tracer)]
         except (Exception, SystemExit, TooManyBranches) as error:
             result.claim, result.arrays = getattr(state.path, "last_claim", None), arrays
@@ -180,11 +187,26 @@ def checking() -> Iterator[None]:
     state.checking, state.scope = True, None
     checks_running.append(None)
     try:
-        with warnings.catch_warnings(action="ignore"):  # about sizes that the user never chose
+        # Warnings would be about sizes that the user never chose.
+        with warnings.catch_warnings(action="ignore"), _seldom_collecting():
             yield
     finally:
         checks_running.pop()
         state.checking, state.scope, state.reuse = outer
+
+
+@contextlib.contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """Most of what a trace makes lives until its end, so Python's usual collections would cost a quarter of a proof."""
+    young, *older = gc.get_threshold()
+    if not 0 < young < _OBJECTS_BETWEEN_COLLECTIONS:  # the user's choice, or that of a trace in progress
+        yield
+        return
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *older)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, *older)
 
 
 @contextlib.contextmanager

@@ -95,6 +95,11 @@ class Signature:
     def _positional(self) -> list[str]:
         return [p.name for p in self.python.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
 
+    @property
+    def is_positional(self) -> bool:
+        """Whether a call can give each parameter one value by position."""
+        return len(self._positional) == len(self.python.parameters)
+
     def check_arguments(self, arguments: Mapping[str, Any]) -> Binder:
         binder = Binder()
         # `x: Tensor = None` is an optional in all but name.

@@ -11,6 +11,7 @@ from types import FrameType
 from typing import Any
 
 from dsl._checker.driver import check_signature
+from dsl._checker.lemmas import Lemmas
 from dsl._checker.render import render_details
 from dsl._checker.report import Diagnostic, Report
 from dsl._core.proof import state
@@ -91,11 +92,13 @@ class Contract:
         is_refuted = self.proves and self.error() is not None
         return f"it calls {self.signature().name}, which is refuted, and so raises at any sizes" if is_refuted else None
 
-    def error(self) -> Diagnostic | None:
+    def error(self, lemmas: Lemmas | None = None) -> Diagnostic | None:
         """What refutes the function, if anything does."""
         with self._lock:
             if self._report is None or self._report.verdict == "refuted":
-                self._report = check_signature(self.signature(), warns=False)
+                if lemmas is not None:
+                    lemmas.subject = self
+                self._report = check_signature(self.signature(), warns=False, lemmas=lemmas)
             return self._report.diagnostics[0] if self._report.verdict == "refuted" else None
 
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import jax
 
+from dsl._checker.lemmas import Lemmas
 from dsl._core.precision import is_traced
-from dsl._wrappers.contract import Contract, postponing_proofs
+from dsl._wrappers.contract import Contract, as_error, postponing_proofs
 
 
 def prove_while_compiling(contract: Contract, jitted: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -22,8 +23,10 @@ def prove_while_compiling(contract: Contract, jitted: Any, args: tuple[Any, ...]
         # The call itself meets any error again, after the proof has had its say.
         with contextlib.suppress(Exception), postponing_proofs() as callees:
             pool.submit(jitted.lower(*args, **kwargs).compile)
-        are_sound = all(callee.error() is None for callee in callees)
-        contract.require_sound()
+        error = contract.error(lemmas := Lemmas())
+        are_sound = all(callee.error(lemmas) is None for callee in callees)
+        if error is not None:
+            raise as_error(error)
         pool.shutdown()
     finally:
         pool.shutdown(wait=False)

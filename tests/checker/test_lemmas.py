@@ -1,6 +1,7 @@
 """A typed callee is traced once for each type, and never taken on trust where that trace does not apply."""
 
 import jax
+import pytest
 from jaxtyping import Float
 
 import dsl
@@ -95,3 +96,68 @@ def test_the_caller_of_a_refuted_function_is_not_proved():
     report = dsl.check(caller)
 
     assert (report.verdict, "calls wrong, which is refuted" in report.reason) == ("tested", True)
+
+
+def test_a_precondition_that_the_callee_never_met_does_not_cost_a_second_trace():
+    @dsl.typed(where="c <= e, a <= c, a % 2 == 0")
+    def caller(x: Float[Tensor, "a"], z: Float[Tensor, "c"], w: Float[Tensor, "e"]) -> Float[Tensor, "c"]:
+        z = z + w[: z.shape[0]]
+        return padded(x, padded(x, z))
+
+    traces.clear()
+
+    assert dsl.check(caller).verdict == "proved"
+    assert sum(type(size) is not int for (size,) in traces) == 1
+
+
+@jax.custom_vjp
+def badly_derived(x):
+    return x
+
+
+badly_derived.defvjp(lambda x: (x, None), lambda _, slope: (slope[:100],))
+
+
+@dsl.typed
+def same(x: Vector) -> Vector:
+    return dsl.tensor(badly_derived(x.array))
+
+
+def test_a_call_that_passed_says_nothing_of_its_gradient():
+    def caller(x: Vector) -> Vector:
+        return same(x) + dsl.grad(lambda y: same(y).sum())(x)
+
+    assert dsl.check(caller).diagnostics[0].counterexample["n"] > 100
+
+
+def test_the_first_call_of_a_compiled_function_does_not_trace_its_callee_twice():
+    @dsl.typed
+    def callee(x: Vector) -> Vector:
+        traces.append(x.shape)
+        return -x
+
+    @dsl.jit
+    def caller(x: Vector) -> Vector:
+        return callee(x)
+
+    traces.clear()
+
+    assert caller(dsl.ones((2,))).tolist() == [-1.0, -1.0]
+    assert sum(type(size) is not int for (size,) in traces) == 1
+
+
+def test_a_callee_that_is_proved_first_still_asks_the_next_for_its_precondition():
+    @dsl.typed(where="n <= m")
+    def strict(x: Vector, y: Float[Tensor, "m"]) -> Vector:
+        return x
+
+    @dsl.typed
+    def careless(x: Vector, y: Float[Tensor, "m"]) -> Vector:
+        return strict(x, y)
+
+    @dsl.jit
+    def caller(x: Vector) -> Vector:
+        return strict(x, x) + careless(x, x)
+
+    with pytest.raises(dsl.ShapeError, match="requires `n <= m`"):
+        caller(dsl.ones((2,)))

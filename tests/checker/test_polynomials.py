@@ -4,7 +4,7 @@ import random
 import pytest
 
 from dsl._checker import solver
-from dsl._checker.bounds import bounds
+from dsl._checker.bounds import bounds, implies
 from dsl._checker.polynomials import simplify
 from dsl._checker.space import Space
 from dsl._core.expressions import evaluate, holds, parse, show
@@ -40,6 +40,18 @@ def test_a_size_lies_within_its_bounds():
         expr = expression(rng, rng.randint(1, 4))
         low, high = bounds(expr, dict.fromkeys(NAMES, 1))
         assert all(low <= evaluate(expr, sizes) <= high for sizes in grid(4)), expr
+
+
+def test_an_inequality_that_is_said_to_follow_from_another_does():
+    rng, followed = random.Random(3), 0
+    for _ in range(1500):
+        left, right = expression(rng, rng.randint(0, 2)), expression(rng, rng.randint(0, 1))
+        fact = (rng.choice(["<", "<=", ">", ">=", "!="]), left, right)
+        claim = (rng.choice(["<", "<=", ">", ">=", "=="]), ("-", left, right), rng.choice([-1, 0, 1, "a"]))
+        if implies(fact, claim, dict.fromkeys(NAMES, 1)):
+            followed += 1
+            assert all(holds(claim, sizes) for sizes in grid(5) if holds(fact, sizes)), (fact, claim)
+    assert followed > 100
 
 
 @pytest.mark.parametrize(
