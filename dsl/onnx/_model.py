@@ -17,6 +17,7 @@ from dsl.onnx._program import Program
 from dsl.onnx._protos import printable
 from dsl.onnx._reading import inlined, load_external_data, read_proto
 from dsl.onnx._support import require_supported
+from dsl.onnx._weights import Weights
 from typeclasses import DTypeError, ShapeError
 
 
@@ -29,7 +30,7 @@ class Model:
 
     __module__ = "dsl.onnx"
 
-    def __init__(self, program: Program, weights: Mapping[str, Tensor[Any]]) -> None:
+    def __init__(self, program: Program, weights: Weights) -> None:
         self._program = program
         self._weights = weights
 
@@ -52,21 +53,21 @@ class Model:
     @property
     def weights(self) -> dict[str, Tensor[Any]]:
         """The floating initializers that have axes, apart from options such as `scales` and running statistics."""
-        return dict(self._weights)
+        return dict(self._weights.tensors)
 
     @boundary
     def with_weights(self, weights: Mapping[str, Tensor[Any]]) -> "Model":
         """The same model with some or all of its weights replaced, each by a tensor of the same type."""
         for name, new in weights.items():
-            if name not in self._weights:
+            if name not in self._weights.tensors:
                 raise ModelError(f"{self._program.name} has no weight {name!r}")
-            old = self._weights[name]
+            old = self._weights.tensors[name]
             summary = f"the weight {name!r} is {describe(old)}, but got {describe(new)}"
             if not isinstance(new, Tensor):
                 raise DTypeError(f"{summary}, which is no tensor", "wrap it in `dsl.tensor(...)`", code="not-a-tensor")
             if new.dtype != old.dtype or new.shape != old.shape:
                 raise (DTypeError if new.dtype != old.dtype else ShapeError)(summary)
-        return Model(self._program, {**self._weights, **weights})
+        return Model(self._program, self._weights.replaced(weights))
 
     def __repr__(self) -> str:
         program = self._program
@@ -75,16 +76,16 @@ class Model:
         return printable(f"{program.name}({inputs}) -> {{{outputs}}}")
 
     def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Tensor[Any]]], Program]:
-        return [(jax.tree_util.DictKey(name), x) for name, x in self._weights.items()], self._program
+        return [(jax.tree_util.DictKey(name), x) for name, x in self._weights.tensors.items()], self._program
 
     @classmethod
     def tree_unflatten(cls, program: Program, weights: Any) -> "Model":
-        return cls(program, dict(zip(program.weight_names, weights, strict=True)))
+        return cls(program, Weights(dict(zip(program.weight_names, weights, strict=True))))
 
 
 def from_proto(proto: onnx.ModelProto, name: str) -> Model:
     program = Program(inlined(proto), printable(name))
-    return Model(program, program.place_constants())
+    return Model(program, Weights(program.place_constants()))
 
 
 @boundary

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import onnx
 
@@ -23,6 +24,7 @@ from dsl.onnx._guards import collecting
 from dsl.onnx._host import is_shape_arithmetic
 from dsl.onnx._lowerings.common import is_float
 from dsl.onnx._protos import opsets_of
+from dsl.onnx._short import plan, turned
 from dsl.onnx._support import require_supported
 from dsl.onnx._types import read_type
 from dsl.onnx._values import (
@@ -38,6 +40,7 @@ from dsl.onnx._values import (
     to_device,
     to_host,
 )
+from dsl.onnx._weights import Weights
 
 Values = Mapping[str, Value]
 _Frozen = tuple[tuple[str, np.dtype[Any], tuple[int, ...], bytes], ...]
@@ -77,7 +80,9 @@ class Program:
         ]
         self._stored: dict[str, Tensor] = {}
         self._uncompilable: set[Any] = set()
+        self._plans: dict[Any, dict[str, bool]] = {}
         self._compiled = jax.jit(self._trace, static_argnums=0, compiler_options=_COMPILER_OPTIONS)
+        self._turned = jax.jit(self._trace_turned, static_argnums=0, compiler_options=_COMPILER_OPTIONS)
         self._nested = jax.jit(self._trace, static_argnums=0)  # JAX takes options only outside all transforms
 
     def place_constants(self) -> dict[str, Tensor]:
@@ -92,18 +97,19 @@ class Program:
         self._stored = {name: x for name, x in moved.items() if name not in weights}
         return {name: moved[name] for name in self.weight_names}
 
-    def __call__(self, weights: Values, inputs: Values) -> dict[str, Any]:
+    def __call__(self, weights: Weights, inputs: Values) -> dict[str, Any]:
         inputs = self._checked(inputs)
-        values = {**self._stored, **weights, **inputs}
+        values = {**self._stored, **weights.tensors, **inputs}
+        traced = weights.are_traced or is_traced(inputs)
         # A recording transform compiles the graph itself. With the flag off, each operator must check that it may.
-        if is_tracing() or (not x64_enabled() and is_traced(values)):
+        if is_tracing() or (traced and not x64_enabled()):
             return self._interpret(values)
         leaves, structure = jax.tree.flatten(inputs)
         key = structure, *((leaf.shape, leaf.dtype) for leaf in leaves)
         with jax.enable_x64(True):
             if key not in self._uncompilable and not any(leaf.dtype in HOST_ONLY for leaf in leaves):
                 try:
-                    return self._run_compiled(values)
+                    return self._run_compiled(values, None if traced else weights, inputs, key)
                 except NeedsValues:
                     self._uncompilable.add(key)
             return self._interpret(values)
@@ -138,8 +144,11 @@ class Program:
         results = self._evaluate({**values, **hosted})
         return {name: map_tensors(result_of, value) for name, value in zip(self.graph.outputs, results, strict=True)}
 
-    def _run_compiled(self, values: dict[str, Value]) -> dict[str, Any]:
-        """Run as one program, which is specialised to the values of the inputs that are shapes, axes and the like."""
+    def _run_compiled(self, values: Values, weights: Weights | None, inputs: Values, key: Any) -> dict[str, Any]:
+        """Run as one program, which is specialised to the values of the inputs that are shapes, axes and the like.
+
+        `weights` is None under a transform.
+        """
         options = {name: values[name] for name in sorted(self._options & values.keys())}
         arrays = {
             n: np.asarray(x.array)
@@ -147,21 +156,39 @@ class Program:
             if isinstance(x, Tensor) and is_known(x) and is_small(x.shape)
         }
         frozen = tuple((name, array.dtype, array.shape, array.tobytes()) for name, array in arrays.items())
-        run = self._nested if is_traced(values) else self._compiled
-        results, flags, messages = run(frozen, {n: value for n, value in values.items() if n not in arrays})
-        if flags and not isinstance(flags[0], jax.core.Tracer):
-            for failed, text in zip(jax.device_get(flags), messages.texts, strict=True):
+        values = {n: value for n, value in values.items() if n not in arrays}
+        if weights is None:
+            results, flags, messages = self._nested(frozen, values)
+        else:
+            chosen = self._plan(key, frozen, values, weights.matrices.difference(inputs))
+            copies = {name: weights.transposed(name) if is_copied else None for name, is_copied in chosen.items()}
+            results, flags, messages = (
+                self._turned(frozen, values, copies) if copies else self._compiled(frozen, values)
+            )
+        if flags is not None and not isinstance(flags, jax.core.Tracer):
+            for failed, text in zip(np.asarray(flags), messages.texts, strict=True):
                 if failed:
                     raise IndexError(text)
         return dict(zip(self.graph.outputs, results, strict=True))
 
-    def _trace(self, frozen: _Frozen, values: Values) -> tuple[list[Value], list[Any], _Messages]:
+    def _plan(self, key: Any, frozen: _Frozen, values: Values, names: frozenset[str]) -> dict[str, bool]:
+        if not names:
+            return {}
+        if (key, frozen, names) not in self._plans:
+            self._plans[key, frozen, names] = plan(self._nested.trace(frozen, values).jaxpr, values, names)
+        return self._plans[key, frozen, names]
+
+    def _trace_turned(self, frozen: _Frozen, values: Values, copies: Mapping[str, Any]) -> Any:
+        return turned(self._nested.trace(frozen, values), values, copies)
+
+    def _trace(self, frozen: _Frozen, values: Values) -> tuple[list[Value], Any, _Messages]:
         options = {name: host(np.frombuffer(data, dtype).reshape(shape)) for name, dtype, shape, data in frozen}
         with collecting() as faults:
             results = self._evaluate({**values, **options})
         if any(x.dtype in HOST_ONLY for x in tensors_in(results)):
             raise needs_values("the model gives strings")
-        flags, texts = [failed for failed, _ in faults], tuple(text for _, text in faults)
+        flags = jnp.stack([failed for failed, _ in faults]) if faults else None
+        texts = tuple(text for _, text in faults)
         return [map_tensors(to_device, value) for value in results], flags, _Messages(texts)
 
 
