@@ -95,6 +95,8 @@ class _Coder:
             # A constant's values may be checked, and a stand-in with no axes would be one.
             if not isinstance(array, jax.core.Tracer) or (is_result and not array.shape):
                 raise _Opaque
+            if cls is Tensor and jax.typeof(array).weak_type:  # raw JAX would promote it unlike a stand-in
+                raise _Opaque
             return Tensor if cls is Tensor else jax.typeof(array).weak_type, array.dtype, *map(self._size, array.shape)
         if isinstance(value, _PLAIN):
             return None, cls, value

@@ -10,7 +10,8 @@ from typeclasses import TensorTypeError
 
 _STRICT_ZIP = re.compile(r"(zip|map)\(\) argument \d+ is (shorter|longer)")
 _TREES_DIFFER = re.compile(
-    r"arity mismatch|pytree structure error: different lengths|have the same pytree structure|too (few|many) leaves",
+    r"arity mismatch|pytree structure error: different lengths|(same|unexpected) (py)?tree structure"
+    r"|too (few|many) leaves",
     re.I,
 )
 _ABOUT_EXTENTS = re.compile(r"\blen\(|\bndim\b|structure\(")
@@ -27,7 +28,7 @@ def is_stated(failure: Failure) -> bool:
     if is_users and was_raised(last[0]):
         guard = _guard(place_of(Site(code, last[0].tb_lasti)))
         is_callees = failure.kind is Kind.OTHER and "shape" not in guard
-        if is_callees or _ABOUT_EXTENTS.search(guard):
+        if is_callees or guard.lstrip().startswith("assert") or _ABOUT_EXTENTS.search(guard):
             return True
     if failure.code in ("branch-type", "carry-type"):  # `cond` and the loops pair two trees, as `jax.tree.map` does
         return True

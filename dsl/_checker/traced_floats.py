@@ -17,8 +17,10 @@ def traced_float_error(explorer: Explorer, outcome: Outcome) -> Diagnostic | Non
     if not subject.signature.is_compiled or outcome.is_proof or case.guesses:
         return None
     for name in case.bare_floats:
-        parameter = subject.signature.declared.types.get(re.split(r"\W", name)[0])
-        if parameter is None or is_static(parameter, floats=False):  # a NamedTuple of settings
+        parameter = subject.signature.python.parameters.get(re.split(r"\W", name)[0])
+        if parameter is None or parameter.default is not parameter.empty:  # a default that is left alone is not traced
+            continue
+        if is_static(subject.signature.declared.types[parameter.name], floats=False):  # a NamedTuple of settings
             continue
         numbers = {other: value for other, value in explorer.numbers.items() if other != name}
         for sizes in outcome.samples[:: len(outcome.samples) // _SAMPLES + 1]:

@@ -27,7 +27,7 @@ from dsl._core.frames import Owner, Site, is_installed, owner_of, traceback_entr
 from dsl._core.precision import WIDE, NeedsX64, x64_enabled
 from dsl._core.proof import checks_running, state
 from dsl._core.records import is_record_class
-from dsl._core.sizes import describe
+from dsl._core.sizes import describe, is_symbolic
 from dsl._core.symbolic import watching
 from dsl._core.tensor import TensorBase
 from dsl._signatures.binding import Binder
@@ -71,15 +71,20 @@ def trace(
         except NotImplementedError:  # JAX has no symbolic `2**n`
             return Trace(error=TypeError("a symbolic size cannot be an exponent"))
         wide = x64_enabled() or not WIDE.isdisjoint(case.dtypes)
-        result = _run(signature, case, known, shapes, numbers, observer, lemmas, wide)
+        run = functools.partial(_run, signature, case, known, shapes, numbers, observer)
+        result = run(lemmas, wide)
         if isinstance(result.error, NeedsX64) and not wide:
-            result = _run(signature, case, known, shapes, numbers, observer, lemmas, True)
-        if path is not None and result.error is None:
-            try:
-                _compare_reshapes(result.jaxpr, path)
-            except (TypeError, TooManyBranches) as error:
-                result.stage, result.error, result.claim = "body", error, path.last_claim
-        if lemmas is not None and path is not None and result.error is not None:
+            result = run(lemmas, wide := True)
+        if lemmas and path and result.error is None and _unsettled_reshapes(result.jaxpr):
+            lemmas.clear()  # they were made before these reshapes were compared, and lack what that will assume
+            result = run(None, wide)
+        try:
+            for before, after in _unsettled_reshapes(result.jaxpr) if result.error is None else ():
+                if path is None or not path.decide(before - after, "=="):
+                    raise TypeError(f"cannot reshape {before} elements into {after}")
+        except (TypeError, TooManyBranches) as error:
+            result.stage, result.error, result.claim = "body", error, path.last_claim if path else None
+        if lemmas and path and result.error is not None:
             lemmas.clear()  # what is proved of a trace is proved only once all of it has been read
         return result
 
@@ -168,13 +173,11 @@ def _operands(error: BaseException) -> tuple[str, ...]:
     return (", ".join(f"{name}: {type_}" for name, type_ in types.items()),) if types else ()
 
 
-def _compare_reshapes(jaxpr: Any, path: SymbolicPath) -> None:
-    """JAX does not count the elements on the two sides of a symbolic reshape."""
-    for equation in equations(jaxpr):
-        if equation.primitive.name == "reshape":
-            before, after = (math.prod(side[0].aval.shape) for side in (equation.invars, equation.outvars))
-            if not path.decide(before - after, "=="):
-                raise TypeError(f"cannot reshape {before} elements into {after}")
+def _unsettled_reshapes(jaxpr: Any) -> list[tuple[Any, Any]]:
+    """The numbers of elements before and after each reshape, which JAX leaves unchecked, unless plainly equal."""
+    reshapes = (equation for equation in equations(jaxpr) if equation.primitive.name == "reshape")
+    counts = ((math.prod(e.invars[0].aval.shape), math.prod(e.outvars[0].aval.shape)) for e in reshapes)
+    return [(before, after) for before, after in counts if is_symbolic(before - after) or before != after]
 
 
 def has_indexing(jaxpr: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import threading
 import types
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar, overload
@@ -69,6 +70,7 @@ def compile_typed(checked: Callable[..., Any], donate: str | Sequence[str], prov
         raise TypeError(f"{name} has no parameter {unknown!r} to donate; it has {', '.join(parameters)}")
     run: Callable[..., Any]
     compiled: Callable[..., Any]
+    proving = threading.RLock()
     wide_calls: dict[tuple[Any, ...], None] = {}
 
     @functools.wraps(checked)
@@ -86,9 +88,10 @@ def compile_typed(checked: Callable[..., Any], donate: str | Sequence[str], prov
         signature = contract.signature(args[0] if args else None)
         jitted = jax.jit(traced, static_argnames=_static_names(signature), donate_argnames=donated)
         if prove:
-            if contract.postpone():
+            if contract.postpone((args, kwargs)):
                 return jitted(*args, **kwargs)
-            prove_while_compiling(contract, jitted, args, kwargs)
+            with proving:  # another thread would find this one's trace, and miss the callees whose proofs wait
+                prove_while_compiling(contract, jitted, args, kwargs)
         run = compiled = jitted
         return run(*args, **kwargs)
 

@@ -14,6 +14,7 @@ from dsl._checker.driver import check_signature
 from dsl._checker.lemmas import Lemmas
 from dsl._checker.render import render_details
 from dsl._checker.report import Diagnostic, Report
+from dsl._core.precision import is_traced
 from dsl._core.proof import state
 from dsl._signatures.owners import find_owner
 from dsl._signatures.signature import Signature, read_signature
@@ -77,11 +78,13 @@ class Contract:
             self._report = check_signature(self.signature())
             return self._report
 
-    def postpone(self) -> bool:
+    def postpone(self, arguments: Any) -> bool:
         """Leave the proof to a caller that is only being traced, if it has offered to take it."""
-        if _postponed.contracts is not None:
-            _postponed.contracts[self] = None
-        return _postponed.contracts is not None
+        # With no traced argument, the result may be a real table that the user's cache would keep.
+        if _postponed.contracts is None or not is_traced(arguments):
+            return False
+        _postponed.contracts[self] = None
+        return True
 
     def require_sound(self) -> None:
         if (error := self.error()) is not None:

@@ -64,7 +64,7 @@ def typed(function: Any = None, /, *, where: str = "", prove: bool = True) -> An
         try:
             signature = contract.signature(args[0] if args else None)
             # In a caller's proof the body is traced in line, at the caller's sizes.
-            if unproved and not state.checking and not contract.postpone():
+            if unproved and not state.checking and not contract.postpone((args, kwargs)):
                 contract.require_sound()
                 unproved = False
             # A size such as `{len(self.names)}` may depend on what no key captures.

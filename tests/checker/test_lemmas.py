@@ -1,8 +1,10 @@
 """A typed callee is traced once for each type, and never taken on trust where that trace does not apply."""
 
+from typing import TypeVar
+
 import jax
 import pytest
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 
 import dsl
 from dsl import Tensor
@@ -161,3 +163,33 @@ def test_a_callee_that_is_proved_first_still_asks_the_next_for_its_precondition(
 
     with pytest.raises(dsl.ShapeError, match="requires `n <= m`"):
         caller(dsl.ones((2,)))
+
+
+@dsl.typed(prove=False)
+def laid_out_as(x: Float[Tensor, "p q"], y: Float[Tensor, "r s"]) -> Float[Tensor, "r s"]:
+    return dsl.tensor(jax.lax.reshape(x.array, y.shape))
+
+
+def test_a_reshape_that_one_call_justified_is_counted_again_for_the_next():
+    @dsl.typed(where="a*b == c*d")
+    def caller(x: Float[Tensor, "a b"], y: Float[Tensor, "c d"], z: Float[Tensor, "e f"]) -> Float[Tensor, "e f"]:
+        laid_out_as(x, y)
+        return laid_out_as(x, z)
+
+    sizes = dsl.check(caller).diagnostics[0].counterexample
+
+    assert sizes["a"] * sizes["b"] != sizes["e"] * sizes["f"]
+
+
+def test_a_weakly_typed_result_stays_weak():
+    T = TypeVar("T", bound=dsl.f32 | dsl.bf16)
+
+    @dsl.typed
+    def twos(x: Shaped[Tensor[T], "n"]) -> Shaped[Tensor[dsl.f32], "n"]:
+        return Tensor(jax.numpy.full(x.shape, 2.0))
+
+    def caller(x: Shaped[Tensor[T], "n"]) -> Shaped[Tensor[dsl.f32], "n"]:
+        twos(x)
+        return Tensor(twos(x).array * x.array)
+
+    assert dsl.check(caller).diagnostics[0].code == "result-dtype"

@@ -39,7 +39,7 @@ def test_the_same_body_runs_without_jit():
 
 def test_any_use_of_the_value_is_found_past_another_obstacle_and_on_any_path():
     @dsl.jit
-    def scale(x: Vector, rates: tuple[float, float | None] = (0.5, None)) -> Vector:
+    def scale(x: Vector, rates: tuple[float, float | None]) -> Vector:
         x = x / math.sqrt(x.shape[0])
         return x * math.exp(rates[0]) if x.shape[0] == 1 else x
 
@@ -61,3 +61,12 @@ def test_floats_that_stay_static_or_are_used_as_data_are_not_refuted():
 
     assert verdict(apply) == "tested"
     assert apply(dsl.ones(1), Settings(0.5), Dropout(0.5, dsl.ones(1)), 2.0).tolist() == [2.0]
+
+
+def test_a_float_that_is_left_at_its_default_may_be_read():
+    @dsl.jit
+    def scale(x: Vector, base: float = 100.0) -> Vector:
+        return x * math.log10(base)
+
+    assert verdict(scale) == "tested"
+    assert scale(dsl.ones(1)).tolist() == [2.0]

@@ -105,7 +105,20 @@ def by_jax_cond(xs, ys):
     return jax.lax.cond(xs[0].array[0] > 0, lambda: xs, lambda: ys)
 
 
-OWN = [by_zip, by_tree_map, by_assertion, by_raise, by_counts, by_cond, by_jax_cond]
+def by_jvp(xs, ys):
+    return jax.jvp(lambda xs: xs, (xs,), (ys,))[1]
+
+
+def by_vjp(xs, ys):
+    return jax.vjp(lambda xs: xs, xs)[1](ys)[0]
+
+
+def by_shapes(xs, ys):
+    assert dsl.stack(xs).shape == dsl.stack(ys).shape
+    return xs
+
+
+OWN = [by_zip, by_tree_map, by_assertion, by_raise, by_counts, by_cond, by_jax_cond, by_jvp, by_vjp, by_shapes]
 
 
 @pytest.mark.parametrize("pair", [*OWN, optax.apply_updates, eqx.apply_updates])

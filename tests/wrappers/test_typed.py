@@ -312,18 +312,3 @@ def test_an_exponent_in_a_shape_is_tested():
 def test_a_missing_argument_names_the_function(decorator):
     with pytest.raises(TypeError, match=r"multiply\(\) missing a required argument: 'x'"):
         decorator(multiply)(dsl.ones((2, 3)))
-
-
-@pytest.mark.parametrize("wrap", [dsl.typed, dsl.jit, lambda function: jax.jit(dsl.typed(function))])
-def test_a_refuted_callee_raises_at_every_call_though_its_caller_is_right(wrap):
-    @wrap
-    def doubled(x: Matrix) -> Matrix:
-        return x + x.T
-
-    @dsl.jit
-    def caller(x: Float[Tensor, "n n"]) -> Float[Tensor, "n n"]:
-        return doubled(x)
-
-    for function in (caller, caller, doubled):
-        with pytest.raises(dsl.ShapeError, match="cannot broadcast"):
-            function(dsl.ones((2, 2)))

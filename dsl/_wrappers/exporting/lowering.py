@@ -79,6 +79,9 @@ def _require_proof(explorer: Explorer) -> None:
     outcome, name = explorer.explore(), explorer.subject.signature.name
     if outcome.fault is not None:
         raise as_error(refutation(explorer, outcome.fault))
+    for callee in explorer.subject.lemmas.callees:
+        if callee.proves:
+            callee.require_sound()
     stopped = outcome.blocker or (None if outcome.passed else outcome.rejection)
     if stopped is not None:
         raise ShapeError(f"{name} cannot be exported: {stopped.failure}", code="export")
