@@ -1,7 +1,7 @@
 """MiniLM beside onnxruntime on the CPU: how far their outputs differ, and the ratio of their times.
 
 pip install onnxruntime huggingface_hub
-python benchmarks/onnx_minilm.py [--one-core]
+python -m benchmarks.onnx_minilm [--one-core]
 """
 
 import argparse
@@ -9,7 +9,7 @@ import functools
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
@@ -17,9 +17,10 @@ import onnxruntime
 from huggingface_hub import hf_hub_download
 
 import dsl
+from benchmarks.timing import Row, in_turn, show
 
 COMPARED = [(1, 1), (1, 7), (3, 33), (8, 128), (2, 512)]
-TIMED = {(1, 128): 40, (8, 128): 12, (32, 128): 6}
+TIMED = {(1, 128): 120, (8, 128): 40, (32, 128): 16}
 """The number of rounds for each batch size and length."""
 TOLERANCE, SLOWEST = 1e-4, 1.15
 PAUSE = 0.05
@@ -59,20 +60,18 @@ def main() -> int:
         return session.run(None, inputs)[0]
 
     print(f"JAX {jax.__version__}, onnxruntime {onnxruntime.__version__}")
-    gaps, ratios = [], []
+    gaps = []
     for shape in COMPARED:
         gaps.append(np.abs(ours(tokens(*shape)) - theirs(tokens(*shape))).max())
         print(f"{shape[0]:2} x {shape[1]:3}   largest difference {gaps[-1]:.1e}")
-    for shape, rounds in TIMED.items():
-        runs = [functools.partial(run, tokens(*shape)) for run in (ours, theirs)]
-        times = np.array([[seconds(run, clock) for run in runs] for _ in range(rounds)]) * 1000
-        (own, peer), best = np.median(times, axis=0), times.min(axis=0)
-        ratios.append(own / peer)
-        print(
-            f"{shape[0]:2} x {shape[1]:3}   {own:6.1f} ms   onnxruntime {peer:6.1f} ms   {own / peer:.2f}x"
-            f"   (fastest rounds: {best[0]:.1f} and {best[1]:.1f} ms, {best[0] / best[1]:.2f}x)"
-        )
-    return int(max(gaps) > TOLERANCE or max(ratios) > SLOWEST)
+
+    def rows() -> Iterator[Row]:
+        for shape, rounds in TIMED.items():
+            runs = [functools.partial(run, tokens(*shape)) for run in (ours, theirs)]
+            times = in_turn([functools.partial(seconds, run, clock) for run in runs], rounds)
+            yield Row.of(f"{shape[0]} x {shape[1]} tokens", times, SLOWEST)
+
+    return show(rows) | int(max(gaps) > TOLERANCE)
 
 
 if __name__ == "__main__":

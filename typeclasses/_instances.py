@@ -68,6 +68,7 @@ class _HasDLPack(Protocol):
 
 _BUFFER = _as_instance(lambda buffer: np.asarray(memoryview(buffer)))
 
+NUMPY = Derived(read_numpy)
 # From the lowest priority to the highest. NumPy's scalars are last only because they have `__array__` too.
 _BUILT_IN: dict[type, TensorBuilder[Any]] = {
     **dict.fromkeys((bool, int, float, complex, str, bytes), SCALAR),
@@ -76,7 +77,7 @@ _BUILT_IN: dict[type, TensorBuilder[Any]] = {
     **dict.fromkeys((array.array, bytearray, memoryview), _BUFFER),
     _HasDLPack: Derived(read_dlpack),
     _HasArray: Derived(read_array_like),
-    np.ndarray: Derived(read_numpy),
+    np.ndarray: NUMPY,
     np.generic: SCALAR,
 }
 for _class, _builder in _BUILT_IN.items():

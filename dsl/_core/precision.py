@@ -9,12 +9,16 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 
 from typeclasses import DTypeError
 
 R = TypeVar("R")
 
 WIDE = frozenset(map(np.dtype, (np.int64, np.uint64, np.float64, np.complex128)))
+
+with jax.core.eval_context():
+    _UNTRANSFORMED = get_opaque_trace_state()
 
 
 class NeedsX64(DTypeError):
@@ -33,6 +37,11 @@ def has_wide(tree: Any) -> bool:
 
 def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def is_transformed() -> bool:
+    """Whether any of JAX's transforms is in progress."""
+    return bool(get_opaque_trace_state() != _UNTRANSFORMED)
 
 
 def exactly(name: str, compute: Callable[[], R], inputs: Any) -> R:

@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from dsl._core.frames import boundary
-from dsl._core.precision import WIDE, exactly, x64_enabled
+from dsl._core.precision import WIDE, exactly, is_transformed, x64_enabled
 from dsl._core.sizes import describe, is_size, show_shape
 from dsl._ops.concatenation import concatenate
 from dsl._ops.creation import Shape, read_shape
 from dsl._ops.declare import is_traced_scalar
+from dsl._ops.placing import placed
 from dsl._ops.tensor import Tensor
 from dsl._ops.variables import E, NumpyDType
 from typeclasses import DTypeError, ShapeError, i32, string
@@ -21,11 +22,11 @@ from typeclasses._blocks import Block, Site, Unknown
 from typeclasses._builder import add_instance, instance_for
 from typeclasses._elements import ELEMENTS, dtype_name, element_of
 from typeclasses._fitting import DEFAULTS, kind_of, storable
+from typeclasses._instances import NUMPY
 from typeclasses._nesting import Derived, build
 
-_ALIGNMENT = 64
-"""On a CPU, XLA takes over a buffer with this alignment and copies any other."""
 _ORDINARY = frozenset(element.dtype for element in ELEMENTS)
+_NUMBERS = _ORDINARY - {string.dtype}
 
 
 @overload
@@ -48,10 +49,14 @@ def tensor(data: object, dtype: Any = None, shape: Shape | None = None) -> Tenso
     dsl.DTypeError: data[1][1] is 300, which does not fit u8
       = u8 holds 0 to 255: pass `dtype=dsl.i32`
     """
-    if dtype is None and shape is None and instance_for(type(data)) is _JAX:
+    if dtype is None and shape is None:
         array: Any = data
-        if array.dtype in _ORDINARY and not array.weak_type:
+        instance = instance_for(type(data))
+        if instance is _JAX and array.dtype in _ORDINARY and not array.weak_type:
             return Tensor(array)
+        if instance is NUMPY and type(data) is np.ndarray and array.dtype in _NUMBERS and not is_transformed():
+            with jax.enable_x64(True):
+                return Tensor(placed(array, array.dtype))
     block = build(data, None if dtype is None else element_of(dtype).dtype)
     if shape is not None:
         block.shape = _lay_out(block, shape)
@@ -107,12 +112,8 @@ def _on_device(part: Any, dtype: np.dtype[Any]) -> Any:
     if not isinstance(part, np.ndarray):
         array = part if isinstance(part, jax.Array) else jnp.asarray(part)
         return array if array.dtype == dtype and not array.weak_type else jax.lax.convert_element_type(array, dtype)
-    # JAX would share an aligned array's memory with its owner, who may go on to change it.
-    memory = np.empty(part.nbytes + _ALIGNMENT, np.uint8)
-    copy = np.ndarray(part.shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
-    copy[...] = part
     try:
-        return jax.device_put(copy)
+        return placed(part, dtype)
     except (TypeError, jax.errors.JaxRuntimeError) as error:
         if dtype in _ORDINARY:
             raise

@@ -13,9 +13,8 @@ import jax
 import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
-from jax.extend.core import get_opaque_trace_state
 
-from dsl._core.precision import WIDE, x64_enabled
+from dsl._core.precision import WIDE, is_transformed, x64_enabled
 from dsl._core.sizes import is_symbolic
 from dsl._ops import Tensor
 from dsl.onnx._errors import needs_values, needs_x64
@@ -73,13 +72,9 @@ def is_known(x: Tensor) -> bool:
     return not isinstance(x.array, jax.core.Tracer | Sizes)
 
 
-with jax.core.eval_context():
-    _UNTRANSFORMED = get_opaque_trace_state()
-
-
 def is_tracing() -> bool:
     """Whether JAX is recording operations, so that even those on known values give unknown results."""
-    return get_opaque_trace_state() != _UNTRANSFORMED and isinstance(jax.lax.iota(np.int32, 1), jax.core.Tracer)
+    return is_transformed() and isinstance(jax.lax.iota(np.int32, 1), jax.core.Tracer)
 
 
 def known(x: Tensor, role: str) -> Array:
