@@ -1,3 +1,5 @@
+import os
+
 import jax
 import pytest
 
@@ -5,6 +7,11 @@ import dsl
 
 # Virtual devices for the tests and the examples of sharding. Everything else runs on the first.
 jax.config.update("jax_num_cpu_devices", 8)
+
+# On a GPU, the tests' processes share its memory, and f32 products are held to NumPy's precision.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+if jax.default_backend() != "cpu":
+    jax.config.update("jax_default_matmul_precision", "highest")
 
 
 @pytest.fixture(autouse=True)

@@ -322,6 +322,7 @@ def test_like_must_describe_tensors(write):
 
 SHARDED = """
 import jax, numpy as np, pytest
+jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 2)
 import dsl, dsl.io
 from tests.io.models import Linear
