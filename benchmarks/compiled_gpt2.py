@@ -12,7 +12,8 @@ from benchmarks.timing import Row, require_close, show, timed
 from examples import gpt2
 
 BATCH, SEQ = 2, 64
-ROUNDS = 25
+ROUNDS = 100
+"""One round varies by 6%, so it takes this many to see a difference of 2%."""
 
 
 def rows() -> Iterator[Row]:
