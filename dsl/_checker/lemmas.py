@@ -2,7 +2,7 @@
 
 import enum
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -36,12 +36,15 @@ class Lemmas:
         self.subject: object = None
         """The function under check as its callers know it, if one of them may have traced it already."""
         self._proved: dict[Any, _Lemma] = {}
+        self._latest: list[tuple[set[str], set[Expr]]] = []
+        """The names and the facts of the lemmas that the latest trace made."""
 
     def clear(self) -> None:
         self._proved.clear()
 
     def caller(self, path: SymbolicPath) -> Callable[[object, Any, Callable[[], Any]], Any]:
         """What makes the typed calls of the trace in progress."""
+        self._latest = []
         outermost = get_opaque_trace_state()
 
         def call(function: object, arguments: Any, run: Callable[[], Any]) -> Any:
@@ -50,6 +53,15 @@ class Lemmas:
             return self._call(path, function, arguments, run) if get_opaque_trace_state() == outermost else run()
 
         return call
+
+    def account_for(self, path: SymbolicPath, zeros: Iterable[Any]) -> bool:
+        """Whether the latest lemmas have the facts for what was shown to be 0 only after their trace had ended."""
+        for size in zeros:
+            grounds, about = path.grounds_for_zero(size), names_in(path.expression(size))
+            concerned = (facts for names, facts in self._latest if names.issuperset(about))
+            if grounds is None or not all(facts.issuperset(grounds) for facts in concerned):
+                return False
+        return True
 
     def _call(self, path: SymbolicPath, function: object, arguments: Any, run: Callable[[], Any]) -> Any:
         """The result of `run`, or a stand-in of its type if such a call passed before under any names."""
@@ -72,8 +84,9 @@ class Lemmas:
             if is_general and coder.encode(arguments) == types_in:
                 # What JAX has cached from earlier in the trace rests on the facts that were used then.
                 earlier = path.grounds_about(coder.names)
-                facts = tuple(map(coder.rename, dict.fromkeys((*earlier, *path.used[used:]))))
-                self._proved[key] = _Lemma(facts, coder.encode(result, is_result=True))
+                facts = dict.fromkeys((*earlier, *path.used[used:]))
+                self._proved[key] = _Lemma(tuple(map(coder.rename, facts)), coder.encode(result, is_result=True))
+                self._latest.append((set(coder.names), set(facts)))
         except _Opaque:
             pass
         return result

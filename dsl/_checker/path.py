@@ -92,6 +92,10 @@ class SymbolicPath:
         settled = self._grounds.items()
         return [fact for claim, facts in settled if all(name in names for name in names_in(claim)) for fact in facts]
 
+    def grounds_for_zero(self, size: Any) -> tuple[Expr, ...] | None:
+        """The facts behind the answer that a size is 0, or None if the solver could not tell."""
+        return self._known.get(self._claim(size, "=="), () if self.expression(size) == 0 else None)
+
     def _read(self, text: str) -> Expr:
         def free(variable: str) -> Expr:
             name = self._names[variable]

@@ -75,15 +75,10 @@ def trace(
         result = run(lemmas, wide)
         if isinstance(result.error, NeedsX64) and not wide:
             result = run(lemmas, wide := True)
-        if lemmas and path and result.error is None and _unsettled_reshapes(result.jaxpr):
-            lemmas.clear()  # they were made before these reshapes were compared, and lack what that will assume
-            result = run(None, wide)
-        try:
-            for before, after in _unsettled_reshapes(result.jaxpr) if result.error is None else ():
-                if path is None or not path.decide(before - after, "=="):
-                    raise TypeError(f"cannot reshape {before} elements into {after}")
-        except (TypeError, TooManyBranches) as error:
-            result.stage, result.error, result.claim = "body", error, path.last_claim if path else None
+        differences = _compare_reshapes(result, path)
+        if lemmas and path and result.error is None and not lemmas.account_for(path, differences):
+            lemmas.clear()
+            _compare_reshapes(result := run(None, wide), path)
         if lemmas and path and result.error is not None:
             lemmas.clear()  # what is proved of a trace is proved only once all of it has been read
         return result
@@ -173,11 +168,19 @@ def _operands(error: BaseException) -> tuple[str, ...]:
     return (", ".join(f"{name}: {type_}" for name, type_ in types.items()),) if types else ()
 
 
-def _unsettled_reshapes(jaxpr: Any) -> list[tuple[Any, Any]]:
-    """The numbers of elements before and after each reshape, which JAX leaves unchecked, unless plainly equal."""
-    reshapes = (equation for equation in equations(jaxpr) if equation.primitive.name == "reshape")
-    counts = ((math.prod(e.invars[0].aval.shape), math.prod(e.outvars[0].aval.shape)) for e in reshapes)
-    return [(before, after) for before, after in counts if is_symbolic(before - after) or before != after]
+def _compare_reshapes(result: Trace, path: SymbolicPath | None) -> list[Any]:
+    """JAX does not count the elements on the two sides of a reshape. Gives the differences that only facts make 0."""
+    differences = []
+    try:
+        for equation in equations(result.jaxpr) if result.error is None else ():
+            if equation.primitive.name == "reshape":
+                before, after = (math.prod(side[0].aval.shape) for side in (equation.invars, equation.outvars))
+                if not (path.decide(before - after, "==") if path else before == after):
+                    raise TypeError(f"cannot reshape {before} elements into {after}")
+                differences += [before - after] if is_symbolic(before - after) else []
+    except (TypeError, TooManyBranches) as error:
+        result.stage, result.error, result.claim = "body", error, path.last_claim if path else None
+    return differences
 
 
 def has_indexing(jaxpr: Any) -> bool:

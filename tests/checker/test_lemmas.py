@@ -193,3 +193,20 @@ def test_a_weakly_typed_result_stays_weak():
         return Tensor(twos(x).array * x.array)
 
     assert dsl.check(caller).diagnostics[0].code == "result-dtype"
+
+
+@dsl.typed(where="n % parts == 0", prove=False)
+def totals(x: Vector, y: Float[Tensor, "parts"]) -> Float[Tensor, "parts"]:
+    traces.append(x.shape)
+    return x.reshape(y.shape[0], -1).sum(1)
+
+
+def test_a_reshape_that_a_callees_own_precondition_justifies_costs_no_further_trace():
+    @dsl.typed(where="n % a == 0, n % b == 0, n % c == 0, n % d == 0")
+    def caller(x: Vector, parts: tuple[tuple(Float[Tensor, name] for name in "abcd")]) -> Float[Tensor, "a+b+c+d"]:
+        return dsl.concat([totals(x, y) for y in parts])
+
+    traces.clear()
+
+    assert dsl.check(caller).verdict == "proved"
+    assert sum(type(size) is not int for (size,) in traces) == 2  # `n` is built as a multiple of `a`, and of no other
