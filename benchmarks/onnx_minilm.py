@@ -23,8 +23,7 @@ COMPARED = [(1, 1), (1, 7), (3, 33), (8, 128), (2, 512)]
 TIMED = {(1, 128): 120, (8, 128): 40, (32, 128): 16}
 """The number of rounds for each batch size and length."""
 TOLERANCE, SLOWEST = 1e-4, 1.15
-PAUSE = 0.05
-"""Seconds for one runtime's threads to stop spinning, which would slow the other."""
+PAUSE = 0.02
 
 
 def tokens(batch: int, length: int) -> dict[str, np.ndarray]:
@@ -34,8 +33,17 @@ def tokens(batch: int, length: int) -> dict[str, np.ndarray]:
     return {"input_ids": ids, "attention_mask": mask.astype(np.int64), "token_type_ids": ids % 2}
 
 
+def wait_until_idle() -> None:
+    """onnxruntime's threads spin after a run, for a tenth of a second on some processors, which would slow ours."""
+    while True:
+        start = time.process_time()
+        time.sleep(PAUSE)
+        if time.process_time() - start < PAUSE / 10:
+            return
+
+
 def seconds(run: Callable[[], object], clock: Callable[[], float]) -> float:
-    time.sleep(PAUSE)
+    wait_until_idle()
     run()  # wakes the threads, and brings the weights back into the cache
     start = clock()
     run()
