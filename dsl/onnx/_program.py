@@ -45,9 +45,14 @@ from dsl.onnx._weights import Weights
 Values = Mapping[str, Value]
 _Frozen = tuple[tuple[str, np.dtype[Any], tuple[int, ...], bytes], ...]
 
-_COMPILER_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"}
-"""On the CPU, YNNPACK takes only convolutions. Its matrix products are slower than XLA's own, and when it fuses one
-into a reduction, JAX 0.10 reads garbage for an operand that is one constant."""
+
+def _cpu_options(*kinds: str) -> dict[str, Any]:
+    """Vectors as wide as the processor has, and YNNPACK for lone operations of these kinds only.
+
+    When YNNPACK fuses a product into a reduction, JAX 0.10 and 0.11 read garbage for an operand that is one constant.
+    """
+    fusions = ",".join(f"LIBRARY_FUSION_TYPE_INDIVIDUAL_{kind}" for kind in kinds)
+    return {"xla_cpu_experimental_ynn_fusion_type": fusions, "xla_cpu_prefer_vector_width": 512}
 
 
 @jax.tree_util.register_static
@@ -81,8 +86,11 @@ class Program:
         self._stored: dict[str, Tensor] = {}
         self._uncompilable: set[Any] = set()
         self._plans: dict[Any, dict[str, bool]] = {}
-        self._compiled = jax.jit(self._trace, static_argnums=0, compiler_options=_COMPILER_OPTIONS)
-        self._turned = jax.jit(self._trace_turned, static_argnums=0, compiler_options=_COMPILER_OPTIONS)
+        # XLA's own products are the faster for many rows, and YNNPACK's for few.
+        self._compiled = jax.jit(self._trace, static_argnums=0, compiler_options=_cpu_options("CONVOLUTION"))
+        self._turned = jax.jit(
+            self._trace_turned, static_argnums=0, compiler_options=_cpu_options("CONVOLUTION", "DOT")
+        )
         self._nested = jax.jit(self._trace, static_argnums=0)  # JAX takes options only outside all transforms
 
     def place_constants(self) -> dict[str, Tensor]:
