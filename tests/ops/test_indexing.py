@@ -68,6 +68,14 @@ def test_random_indices_read_write_and_locate_as_in_numpy():
             np.testing.assert_array_equal(result, expected, strict=True, err_msg=f"{data.shape} at {index}")
 
 
+def test_ints_and_slices_read_eagerly_as_in_numpy():
+    data = np.arange(24, dtype=np.int64).reshape(2, 3, 4) + 2**40
+    entries = [0, -1, None, slice(None), slice(1, 9), slice(-2, -1), slice(2, 1), slice(None, None, -1)]
+
+    for index in random.Random(2).sample([*itertools.product(entries, repeat=3)], 60):
+        np.testing.assert_array_equal(dsl.tensor(data)[index], data[index], strict=True, err_msg=str(index))
+
+
 def test_random_indices_agree_with_numpy_on_shapes_and_on_strings():
     for data, index in random_cases(1, 400):
         words, ours = data.astype(str).astype(object), in_tensors(index)

@@ -1,5 +1,6 @@
 """Reading, writing and locating the elements that an index selects."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from dsl._core.precision import WIDE, exactly, is_traced
+from dsl._core.precision import WIDE, exactly, is_traced, is_transformed
 from dsl._core.proof import active_path
 from dsl._core.sizes import describe, is_size, is_symbolic, show_shape, surely_equal
 from dsl._ops import host
@@ -32,6 +33,8 @@ def read(name: str, x: Tensor[E], selection: Selection) -> Tensor[E]:
         return Tensor(found if isinstance(found, np.ndarray) else np.array(found, object))
 
     def compute() -> Any:
+        if _is_eager_block(x.array, selection):
+            return _read_block(x.array, selection)
         if _picks_from_empty_axis(x, selection):
             return jnp.full(selection.shape, missing_value(x.dtype), x.dtype)
         array, index = _slice_first(x, selection) if active_path() else (x.array, tuple(selection.index))
@@ -111,6 +114,31 @@ def rows(x: Tensor[E]) -> Iterator[Tensor[E]]:
 
 def _keeping_bits(name: str, x: Tensor, compute: Callable[[], Any], others: Any) -> Any:
     return exactly(name, compute, (x, others)) if x.dtype in WIDE else compute()
+
+
+def _is_eager_block(array: Any, selection: Selection) -> bool:
+    """Whether the index is of ints and unit steps, and the array is at hand on one device."""
+    if is_transformed() or active_path() or not isinstance(array, jax.Array) or isinstance(array, jax.core.Tracer):
+        return False
+    is_block = all(
+        pick.stride == 1 and not pick.backwards if type(pick) is Span else type(pick) is int for pick in selection.picks
+    )
+    return is_block and 0 < array.size < 2**31 and isinstance(array.sharding, jax.sharding.SingleDeviceSharding)
+
+
+def _read_block(array: jax.Array, selection: Selection) -> Any:
+    """In one compiled call. JAX's indexing would read the index again, and make two or three."""
+    shape = tuple(selection.shape)
+    sizes = tuple([pick.length if type(pick) is Span else 1 for pick in selection.picks])
+    if sizes == array.shape:
+        return lax.reshape(array, shape)
+    starts = [pick.low if type(pick) is Span else pick for pick in selection.picks]
+    return _block(array, np.array(starts, np.int32), sizes, shape)
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _block(array: jax.Array, starts: jax.Array, sizes: tuple[int, ...], shape: tuple[int, ...]) -> jax.Array:
+    return lax.reshape(lax.dynamic_slice(array, list(starts), sizes), shape)
 
 
 def _picks_from_empty_axis(x: Tensor, selection: Selection) -> bool:
