@@ -117,13 +117,13 @@ def _keeping_bits(name: str, x: Tensor, compute: Callable[[], Any], others: Any)
 
 
 def _is_eager_block(array: Any, selection: Selection) -> bool:
-    """Whether the index is of ints and unit steps, and the array is at hand on one device."""
+    """Whether the index is of ints and unit steps, and the array is at hand and on no mesh."""
     if is_transformed() or active_path() or not isinstance(array, jax.Array) or isinstance(array, jax.core.Tracer):
         return False
     is_block = all(
         pick.stride == 1 and not pick.backwards if type(pick) is Span else type(pick) is int for pick in selection.picks
     )
-    return is_block and 0 < array.size < 2**31 and isinstance(array.sharding, jax.sharding.SingleDeviceSharding)
+    return is_block and 0 < array.size < 2**31 and jax.typeof(array).sharding.mesh.empty
 
 
 def _read_block(array: jax.Array, selection: Selection) -> Any:
