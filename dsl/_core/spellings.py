@@ -49,7 +49,8 @@ _GROUPS = {
 }
 _SPELLINGS = {name: ours for ours, theirs in _GROUPS.items() for name in theirs.split()}
 _KEYWORDS = {"dim": "axis axes", "dims": "axes axis", "axes": "axis", "axis": "axes", "keepdim": "keepdims"}
-_UNEXPECTED = re.compile(r"(\S+)\(\) got an unexpected keyword argument '(\w+)'")
+_UNEXPECTED = re.compile(r"(\S+)\(\) got an unexpected keyword argument '(\w+)'(?:\. Did you mean '\w+'\?)?")
+"""From 3.13, Python adds a guess of its own, which ours replaces."""
 
 
 def suggest_keyword(error: BaseException, candidates: Iterable[object]) -> None:
@@ -64,7 +65,7 @@ def suggest_keyword(error: BaseException, candidates: Iterable[object]) -> None:
             keywords = code.co_varnames[code.co_posonlyargcount : code.co_argcount + code.co_kwonlyargcount]
             ours = [name for name in _KEYWORDS.get(match[2], "").split() if name in keywords]
             for name in (ours or difflib.get_close_matches(match[2], keywords, 1, 0.8))[:1]:
-                error.args = (f"{error}; write `{name}=`",)
+                error.args = (f"{match[1]}() got an unexpected keyword argument {match[2]!r}; write `{name}=`",)
             return
 
 
