@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jaxtyping import AbstractArray
 
+from dsl._compat.products import guard_products
 from dsl._core.precision import WIDE, exactly
 from dsl._core.sizes import describe, is_symbolic
 from dsl._core.tensor import TensorBase, dtype_set_of
@@ -112,6 +113,7 @@ class Declaration:
         return dtypes
 
     def run_checked(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        guard_products()
         dtypes = self.check(args, kwargs)
         if string.dtype in dtypes and self.is_built_in:
             compute = functools.partial(move_strings, self, args, kwargs)

@@ -14,6 +14,7 @@ from dsl._checker.exploring import Explorer
 from dsl._checker.refuting import refutation
 from dsl._checker.subject import Subject
 from dsl._checker.tracing import Trace, call_checked, checking
+from dsl._compat.products import guard_products
 from dsl._core.expressions import evaluate
 from dsl._core.frames import boundary
 from dsl._core.precision import WIDE, NeedsX64, has_wide, x64_enabled
@@ -56,6 +57,7 @@ def export(
     platforms = (platforms,) if isinstance(platforms, str) else tuple(platforms)
     if not platforms or not set(platforms) <= {*PLATFORMS, "rocm"} or len(set(platforms)) < len(platforms):
         raise ValueError(f"`platforms` takes some of cpu, cuda, rocm and tpu, each once, but it is {platforms}")
+    guard_products()
     callee = Callee.of("export", function)
     signature, bound = callee.signature, callee.bound
     choices = Choices("sizes", sizes), Choices("dtypes", dtypes), Choices("static", static)

@@ -1,0 +1,1 @@
+"""Every reliance on the insides of JAX or CPython. Each has a test in `tests/compat`."""
