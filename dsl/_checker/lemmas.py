@@ -12,7 +12,7 @@ from jax.extend.core import get_opaque_trace_state
 from dsl._checker.path import SymbolicPath
 from dsl._checker.polynomials import simplify
 from dsl._core.expressions import Expr, evaluate, is_condition, names_in, substitute
-from dsl._core.precision import x64_enabled
+from dsl._core.precision import settings
 from dsl._core.records import INVARIANTS, assemble, field_names, is_named_tuple
 from dsl._core.sizes import is_symbolic
 from dsl._ops import Tensor
@@ -70,7 +70,7 @@ class Lemmas:
             types_in = coder.encode(arguments)
         except _Opaque:
             return run()
-        key = (function, x64_enabled(), types_in, tuple(path.space.minimums[name] for name in coder.names))
+        key = (function, settings(), types_in, tuple(path.space.minimums[name] for name in coder.names))
         lemma = self._proved.get(key)
         if lemma is not None and path.assumes([coder.restore(fact) for fact in lemma.facts]):
             return coder.decode(lemma.result)

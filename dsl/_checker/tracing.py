@@ -24,7 +24,7 @@ from dsl._checker.places import place_of
 from dsl._checker.rules.walk import equations
 from dsl._core.expressions import Expr, evaluate
 from dsl._core.frames import Owner, Site, is_installed, owner_of, traceback_entries
-from dsl._core.precision import WIDE, NeedsX64, x64_enabled
+from dsl._core.precision import as_body, flag_on_if_widened, widening_afresh
 from dsl._core.proof import checks_running, state
 from dsl._core.records import is_record_class
 from dsl._core.sizes import describe, is_symbolic
@@ -70,15 +70,16 @@ def trace(
             shapes = [[evaluate(size, known) for size in shape] for shape, _ in case.arrays]
         except NotImplementedError:  # JAX has no symbolic `2**n`
             return Trace(error=TypeError("a symbolic size cannot be an exponent"))
-        wide = x64_enabled() or not WIDE.isdisjoint(case.dtypes)
-        run = functools.partial(_run, signature, case, known, shapes, numbers, observer)
-        result = run(lemmas, wide)
-        if isinstance(result.error, NeedsX64) and not wide:
-            result = run(lemmas, wide := True)
+
+        def run(lemmas: Lemmas | None) -> Trace:
+            attempt = functools.partial(_run, signature, case, known, shapes, numbers, observer, lemmas)
+            return widening_afresh(attempt, case.dtypes, lambda traced: traced.error)
+
+        result = run(lemmas)
         differences = _compare_reshapes(result, path)
         if lemmas and path and result.error is None and not lemmas.account_for(path, differences):
             lemmas.clear()
-            _compare_reshapes(result := run(None, wide), path)
+            _compare_reshapes(result := run(None), path)
         if lemmas and path and result.error is not None:
             lemmas.clear()  # what is proved of a trace is proved only once all of it has been read
         return result
@@ -92,7 +93,6 @@ def _run(
     numbers: dict[str, Any],
     observer: Any,
     lemmas: Lemmas | None,
-    wide: bool,
 ) -> Trace:
     result = Trace()
     ints = {name: sizes[name] - sizes[f"-{name}"] for name in case.ints if name not in numbers}
@@ -114,13 +114,13 @@ def _run(
             result.error, result.operands = error, _operands(error)
             return []
 
-    with jax.enable_x64(wide):
-        arrays = [jax.ShapeDtypeStruct(shape, dtype) for shape, (_, dtype) in zip(shapes, case.arrays, strict=True)]
-        scalar = jax.ShapeDtypeStruct((), jnp.result_type(float), weak_type=True)
-        try:
-            result.jaxpr = jax.make_jaxpr(run)(arrays, [scalar] * len(floats))
-        except (Exception, TooManyBranches) as error:
-            result.error = result.error or error
+    arrays = [jax.ShapeDtypeStruct(shape, dtype) for shape, (_, dtype) in zip(shapes, case.arrays, strict=True)]
+    scalar = jax.ShapeDtypeStruct((), jnp.result_type(float), weak_type=True)
+    try:
+        with flag_on_if_widened():
+            result.jaxpr = jax.make_jaxpr(as_body(run))(arrays, [scalar] * len(floats))
+    except (Exception, TooManyBranches) as error:
+        result.error = result.error or error
     return result
 
 

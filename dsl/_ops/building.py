@@ -66,7 +66,7 @@ def tensor(data: object, dtype: Any = None, shape: Shape | None = None) -> Tenso
         return Tensor(strings)
     parts = [part.value if isinstance(part, Unknown) else part for part in block.parts]
     if block.dtype in WIDE and not x64_enabled():
-        return Tensor(exactly("tensor", lambda: _assemble(parts, block), parts))
+        return Tensor(exactly("tensor", lambda: _assemble(parts, block), parts, [block.dtype]))
     if len(parts) == 1 and isinstance(parts[0], np.ndarray):
         # A constant keeps its values in a trace, so that an index built there is still checked.
         with jax.ensure_compile_time_eval():

@@ -119,7 +119,7 @@ class Declaration:
             compute = functools.partial(move_strings, self, args, kwargs)
         else:
             compute = functools.partial(self.kernel, *args, **kwargs)
-        return compute() if WIDE.isdisjoint(dtypes) else exactly(self.name, compute, (args, [*kwargs.values()]))
+        return exactly(self.name, compute, (args, [*kwargs.values()]), dtypes)
 
     def is_routine(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """Whether a call that passed its checks vouches for all calls with the same classes and dtypes."""

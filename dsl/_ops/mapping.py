@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from dsl._core.precision import widening
+from dsl._core.precision import as_body, widening
 from dsl._core.sizes import describe
 from dsl._ops import building
 from dsl._ops.tensor import Tensor
@@ -22,7 +22,7 @@ def map_elements(x: Tensor, fn: Callable[[Any], Any]) -> Tensor[Any]:
         return results.reshape(x.shape)
 
     def apply(element: Tensor) -> Any:
-        result = _require_element(building.tensor(fn(element)))
+        result = _require_element(building.tensor(as_body(fn)(element)))
         if result.dtype.kind == "O":
             repair = "its function is traced; build strings from `x.tolist()` in Python"
             raise DTypeError(f"map cannot turn {describe(x)} into strings", repair, code="host-only")

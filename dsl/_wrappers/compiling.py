@@ -11,7 +11,7 @@ import jax
 
 from dsl._compat.products import guard_products
 from dsl._core.frames import boundary, hide_internals
-from dsl._core.precision import NeedsX64, exactly, has_wide, x64_enabled
+from dsl._core.precision import NeedsX64, Width, as_body, require_widened, settings, widening
 from dsl._core.proof import checks_running, state
 from dsl._core.sizes import describe
 from dsl._core.tensor import TensorBase, set_array
@@ -73,17 +73,16 @@ def compile_typed(checked: Callable[..., Any], donate: str | Sequence[str], prov
     run: Callable[..., Any]
     compiled: Callable[..., Any]
     proving = threading.RLock()
-    wide_calls: dict[tuple[Any, ...], None] = {}
+    wide_calls: dict[tuple[Any, ...], list[Width]] = {}
 
     @functools.wraps(checked)
     def traced(*args: Any, **kwargs: Any) -> Any:
-        if not x64_enabled() and has_wide((args, kwargs)):
-            raise NeedsX64("64-bit arguments")
+        require_widened(name, (args, kwargs))
         signature = contract.signature(args[0] if args else None)
         call = signature.bind(args, kwargs)
         floats = (name for name in call.arguments if signature.declared.types[name] == FLOAT)
         call.arguments |= {name: _as_scalar(call.arguments[name]) for name in floats}
-        return pack(checked(*call.args, **call.kwargs))
+        return pack(as_body(checked)(*call.args, **call.kwargs))
 
     def compile_first(*args: Any, **kwargs: Any) -> Any:
         nonlocal run, compiled
@@ -99,9 +98,9 @@ def compile_typed(checked: Callable[..., Any], donate: str | Sequence[str], prov
 
     def run_by_width(*args: Any, **kwargs: Any) -> Any:
         """JAX does not cache a trace that failed, so the calls that need 64 bits are remembered here."""
-        if _dtypes(args, kwargs) not in wide_calls:
+        if (found := wide_calls.get(_dtypes(args, kwargs))) is None:
             return compiled(*args, **kwargs)
-        return exactly(name, lambda: compiled(*args, **kwargs), (args, kwargs))
+        return widening(name, lambda: compiled(*args, **kwargs), (args, kwargs), found)
 
     run = compiled = compile_first
 
@@ -115,7 +114,7 @@ def compile_typed(checked: Callable[..., Any], donate: str | Sequence[str], prov
             try:
                 result = run(*args, **kwargs) if kwargs else run(*args)
             except NeedsX64:
-                remember(wide_calls, _dtypes(args, kwargs), None)
+                remember(wide_calls, _dtypes(args, kwargs), [])
                 run = run_by_width
                 result = run(*args, **kwargs)
             except TypeError:
@@ -164,4 +163,4 @@ def _static_names(signature: Signature) -> list[str]:
 def _dtypes(args: Any, kwargs: Any) -> tuple[Any, ...]:
     """The dtypes of a call, with the static values, such as a `dtype=`, that may ask for 64 bits."""
     leaves = jax.tree.leaves((args, kwargs))
-    return tuple(leaf if isinstance(leaf, type | str | bool) else getattr(leaf, "dtype", None) for leaf in leaves)
+    return settings(), *(x if isinstance(x, type | str | bool) else getattr(x, "dtype", None) for x in leaves)

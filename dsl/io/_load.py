@@ -8,7 +8,7 @@ from typing import Any, TypeVar, overload
 import jax
 import numpy as np
 
-from dsl._core.precision import widening
+from dsl._core.precision import as_body, widening
 from dsl._core.sizes import describe
 from dsl._ops import Tensor
 from dsl.io._checkpoint import Checkpoint
@@ -146,7 +146,7 @@ def _read(checkpoint: Checkpoint, slot: Slot, dtype: Any) -> Any:
     array: Any = checkpoint._array(slot.entry.key)
     if transform := slot.entry.transform:
         tensor = to_tensor(array)
-        array = widening("rename", lambda: transform(tensor), tensor).array
+        array = widening("rename", lambda: as_body(transform)(tensor), tensor).array
     if array.dtype != dtype:
         try:
             array = fit_array(np.asarray(array), dtype, functools.partial(Site, "x", array.shape))

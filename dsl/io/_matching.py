@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from dsl._core.expressions import names_in
-from dsl._core.precision import widening
+from dsl._core.precision import as_body, flag_on_if_widened, widening
 from dsl._core.sizes import describe, show_shape
 from dsl._ops import Tensor
 from dsl._signatures.binding import Binder, Fault, show_type
@@ -84,8 +84,13 @@ class Matching:
         if stored.dtype == STRING:
             raise TypeError(f"rename cannot transform {entry}: strings cannot be traced, so map them after loading")
         abstract = Tensor(jax.ShapeDtypeStruct(stored.shape, stored.dtype))
+
+        def trace() -> Any:
+            with flag_on_if_widened():
+                return jax.eval_shape(as_body(transform), abstract)
+
         try:
-            result = widening("rename", lambda: jax.eval_shape(lambda x: transform(x), abstract), abstract)
+            result = widening("rename", trace, abstract)
         except (TensorTypeError, IndexError) as error:
             kind = "mistyped" if isinstance(error, DTypeError) else "misshapen"
             self._faults.add(

@@ -1,6 +1,5 @@
 """What can go wrong with a model, beyond the shapes and dtypes of its tensors."""
 
-from dsl._core.precision import NeedsX64
 from dsl._ops.host import NeedsValues
 
 
@@ -14,10 +13,3 @@ def needs_values(what: str) -> NeedsValues:
     """A model that is called on known inputs catches this, and runs one operator at a time instead."""
     repair = "call it outside `jit`, or pass a value that is known when the function is traced, such as a Python list"
     return NeedsValues(f"{what}, so it cannot be compiled\n  = {repair}")
-
-
-def needs_x64(operator: str) -> NeedsX64:
-    return NeedsX64(
-        f"{operator} cannot keep 64 bits under JAX's own transforms while `jax_enable_x64` is off",
-        'call `jax.config.update("jax_enable_x64", True)`, or use dsl.jit, dsl.grad and dsl.vmap',
-    )

@@ -12,7 +12,7 @@ import onnx
 from onnx.defs import OpSchema
 
 from dsl._core.frames import boundary
-from dsl._core.precision import is_traced, x64_enabled
+from dsl._core.precision import as_body, flag_on_if_widened, is_traced
 from dsl._core.sizes import describe, is_size, is_symbolic
 from dsl._ops import Tensor
 from dsl._ops.building import tensor
@@ -114,9 +114,9 @@ def _call(schema: OpSchema, version: int, given: Sequence[Any], keywords: dict[s
     )
     node = _node(proto.SerializeToString(), version, count is None)
     # Scoping the flag is exact only outside any transform, and a Python body may close over one's tracers.
-    with jax.enable_x64(x64_enabled() or not (bodies or is_tracing() or is_traced(inputs))):
+    with flag_on_if_widened() if bodies or is_tracing() or is_traced(inputs) else jax.enable_x64(True):
         results = node.run(inputs[: len(node.inputs)], {}, bodies)
-    values = [map_tensors(result_of, value) for value in results]
+        values = [map_tensors(result_of, value) for value in results]
     return values[0] if len(values) == 1 and schema.name != "Split" else tuple(values)
 
 
@@ -199,7 +199,7 @@ def _body(function: Callable[..., Any]) -> Callable[..., list[Value]]:
     """A Python function in the place of a graph."""
 
     def run(*inputs: Value) -> list[Value]:
-        result = function(*(map_tensors(result_of, value) for value in inputs))
+        result = as_body(function)(*(map_tensors(result_of, value) for value in inputs))
         results = [
             host(value) if isinstance(value, bool) else value
             for value in (result if isinstance(result, tuple) else (result,))

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import onnx
 
-from dsl._core.precision import is_traced, x64_enabled
+from dsl._core.precision import flag_on_if_widened, is_traced, x64_enabled
 from dsl._ops import Tensor
 from dsl._ops.host import NeedsValues
 from dsl._signatures.binding import Binder
@@ -109,9 +109,10 @@ class Program:
         inputs = self._checked(inputs)
         values = {**self._stored, **weights.tensors, **inputs}
         traced = weights.are_traced or is_traced(inputs)
-        # A recording transform compiles the graph itself. With the flag off, each operator must check that it may.
-        if is_tracing() or (traced and not x64_enabled()):
-            return self._interpret(values)
+        with flag_on_if_widened():
+            # A recording transform compiles the graph itself. With the flag off, each operator must check that it may.
+            if is_tracing() or (traced and not x64_enabled()):
+                return self._interpret(values)
         leaves, structure = jax.tree.flatten(inputs)
         key = structure, *((leaf.shape, leaf.dtype) for leaf in leaves)
         with jax.enable_x64(True):

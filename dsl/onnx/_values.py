@@ -14,10 +14,10 @@ import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 
-from dsl._core.precision import WIDE, is_transformed, x64_enabled
+from dsl._core.precision import is_transformed, require_kept
 from dsl._core.sizes import is_symbolic
 from dsl._ops import Tensor
-from dsl.onnx._errors import needs_values, needs_x64
+from dsl.onnx._errors import needs_values
 
 Value: TypeAlias = "Tensor | list[Tensor] | None"
 Array: TypeAlias = np.ndarray[Any, Any]
@@ -92,8 +92,7 @@ def known_sizes(x: Tensor, role: str) -> Array:
 def to_device(x: Tensor, operator: str = "an ONNX operator") -> Tensor:
     """A tensor that kernels take. One that is known stays known, so that the core can check it as an index."""
     array: Any = x.array
-    if array.dtype in WIDE and not x64_enabled():
-        raise needs_x64(operator)
+    require_kept(operator, [array.dtype])
     if isinstance(array, Sizes):
         items = [jnp.asarray(item, array.dtype) for item in array.items.flat]
         return Tensor(jnp.stack(items).reshape(array.shape))

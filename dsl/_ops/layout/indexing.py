@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from dsl._core.precision import WIDE, exactly, is_traced, is_transformed
+from dsl._core.precision import exactly, is_traced, is_transformed
 from dsl._core.proof import active_path
 from dsl._core.sizes import describe, is_size, is_symbolic, show_shape, surely_equal
 from dsl._ops import host
@@ -98,7 +98,7 @@ def address(x: Tensor, index: Any, base: int, page_size: int) -> Tensor[Any]:
         addresses = jnp.where(inside, jnp.asarray(base, dtype) + offsets // jnp.asarray(page_size, dtype), 0)
         return lax.reshape(addresses, (count(selection.shape),))
 
-    return Tensor(exactly("address", compute, selection.picks) if dtype in WIDE else compute())
+    return Tensor(exactly("address", compute, selection.picks, [dtype]))
 
 
 def length(x: Tensor) -> int:
@@ -113,7 +113,7 @@ def rows(x: Tensor[E]) -> Iterator[Tensor[E]]:
 
 
 def _keeping_bits(name: str, x: Tensor, compute: Callable[[], Any], others: Any) -> Any:
-    return exactly(name, compute, (x, others)) if x.dtype in WIDE else compute()
+    return exactly(name, compute, (x, others), [x.dtype])
 
 
 def _is_eager_block(array: Any, selection: Selection) -> bool:

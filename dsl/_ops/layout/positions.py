@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from dsl._core.precision import WIDE, exactly
+from dsl._core.precision import exactly
 from dsl._core.sizes import describe
 from dsl._ops.tensor import Tensor
 
@@ -53,7 +53,7 @@ def signed(name: str, positions: Any, size: int) -> Any:
         low, high = (np.array(limit, positions.dtype) for limit in (max(have.min, want.min), want.max))
         return lax.clamp(low, positions, high).astype(dtype)
 
-    return exactly(name, convert, positions) if positions.dtype in WIDE else convert()
+    return exactly(name, convert, positions, [positions.dtype])
 
 
 def shifted(array: Any, offset: Any, axis: int, fill: Any) -> Any:

@@ -17,7 +17,7 @@ from dsl._checker.tracing import Trace, call_checked, checking
 from dsl._compat.products import guard_products
 from dsl._core.expressions import evaluate
 from dsl._core.frames import boundary
-from dsl._core.precision import WIDE, NeedsX64, has_wide, x64_enabled
+from dsl._core.precision import as_body, dtypes_in, flag_on_if_widened, widening_afresh
 from dsl._core.records import field_names, is_record_class
 from dsl._core.sizes import is_symbolic
 from dsl._core.symbolic import watching
@@ -70,11 +70,8 @@ def export(
     signature = dataclasses.replace(signature, function=callee.function)
     path = sole_region(signature, explorer)
     require_solvable(signature.name, case, path.space)
-    wide = x64_enabled() or has_wide((bound, dict(static or {}))) or not WIDE.isdisjoint(case.dtypes)
-    try:
-        return _lower(signature, case, path, platforms, wide)
-    except NeedsX64:
-        return _lower(signature, case, path, platforms, True)
+    held = dtypes_in((bound, dict(static or {})))
+    return widening_afresh(lambda: _lower(signature, case, path, platforms), [*held, *case.dtypes])
 
 
 def _require_proof(explorer: Explorer) -> None:
@@ -91,9 +88,7 @@ def _require_proof(explorer: Explorer) -> None:
         raise ShapeError(f"{name} is not proved for all sizes: {outcome.obstacle}", FIX_SIZES, code="export")
 
 
-def _lower(
-    signature: Signature, case: Case, path: ExportPath, platforms: Sequence[str], wide: bool
-) -> jax.export.Exported:
+def _lower(signature: Signature, case: Case, path: ExportPath, platforms: Sequence[str]) -> jax.export.Exported:
     def build(arrays: Sequence[Any]) -> dict[str, Any]:
         inputs = Inputs(arrays, sizes, dict(zip(case.floats, arrays[len(case.arrays) :], strict=True)))
         return {name: make(inputs) for name, make in case.arguments.items()}
@@ -101,26 +96,26 @@ def _lower(
     def run(*inputs: Any) -> Any:
         arrays = dict(zip(order, jax.tree.leaves(inputs), strict=True))
         with checking(), watching(path):
-            result = call_checked(signature, build([arrays[id(type_)] for type_ in types]), Trace())
+            result = as_body(call_checked)(signature, build([arrays[id(type_)] for type_ in types]), Trace())
             return _plain(result, _is_output)
 
-    with jax.enable_x64(wide):
-        with watching(path):
-            sizes = path.sizes()
-            types = [jax.ShapeDtypeStruct([evaluate(s, sizes) for s in shape], dtype) for shape, dtype in case.arrays]
-            types += [jax.ShapeDtypeStruct((), jnp.result_type(float), weak_type=True) for _ in case.floats]
-            plain = {n: _plain(v, lambda leaf: isinstance(leaf, jax.ShapeDtypeStruct)) for n, v in build(types).items()}
-        inputs = {name: value for name, value in plain.items() if jax.tree.leaves(value)}
-        order = [id(type_) for type_ in jax.tree.leaves(list(inputs.values()))]
-        run.__name__ = signature.name
-        parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in inputs]
-        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        try:
+    with watching(path):
+        sizes = path.sizes()
+        types = [jax.ShapeDtypeStruct([evaluate(s, sizes) for s in shape], dtype) for shape, dtype in case.arrays]
+        types += [jax.ShapeDtypeStruct((), jnp.result_type(float), weak_type=True) for _ in case.floats]
+        plain = {n: _plain(v, lambda leaf: isinstance(leaf, jax.ShapeDtypeStruct)) for n, v in build(types).items()}
+    inputs = {name: value for name, value in plain.items() if jax.tree.leaves(value)}
+    order = [id(type_) for type_ in jax.tree.leaves(list(inputs.values()))]
+    run.__name__ = signature.name
+    parameters = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in inputs]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    try:
+        with flag_on_if_widened():
             exported = jax.export.export(jax.jit(run, keep_unused=True), platforms=platforms)(*inputs.values())
-        except (jax.errors.InconclusiveDimensionOperation, NotImplementedError, ValueError) as error:
-            summary = f"JAX cannot lower {signature.name} for {', '.join(platforms)} with its sizes left open"
-            cause = str(error).strip().partition("\n")[0]
-            raise ShapeError(summary, cause, f"{FIX_SIZES}, or name fewer `platforms`", code="export") from error
+    except (jax.errors.InconclusiveDimensionOperation, NotImplementedError, ValueError) as error:
+        summary = f"JAX cannot lower {signature.name} for {', '.join(platforms)} with its sizes left open"
+        cause = str(error).strip().partition("\n")[0]
+        raise ShapeError(summary, cause, f"{FIX_SIZES}, or name fewer `platforms`", code="export") from error
     if path.branches:
         raise ShapeError(f"{signature.name} cannot be exported: it took another way when traced again", code="export")
     return exported

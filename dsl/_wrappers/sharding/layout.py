@@ -9,6 +9,7 @@ import jax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from dsl._core.expressions import Expr, show, substitute
+from dsl._core.precision import flag_on_if_widened
 from dsl._core.records import is_record_class
 from dsl._core.sizes import describe
 from dsl._signatures.binding import Binder
@@ -112,7 +113,8 @@ class Layout:
             arrays = (binder.arrays.get(id(leaf)) for leaf in stand_ins)
             found.extend(array and self._sharding(*array) for array in arrays)
 
-        jax.eval_shape(inspect, *(jax.ShapeDtypeStruct(leaves[i].shape, leaves[i].dtype) for i in positions))
+        with flag_on_if_widened():
+            jax.eval_shape(inspect, *(jax.ShapeDtypeStruct(leaves[i].shape, leaves[i].dtype) for i in positions))
         return found
 
     def _bind_loose_records(self, tree: Any, arrays: dict[int, Any]) -> None:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import jax
 
 from dsl._core.frames import boundary
-from dsl._core.precision import widening
+from dsl._core.precision import as_body, widening
 from dsl._core.sizes import describe
 from dsl._ops.creation import read_size
 from dsl._ops.tensor import Tensor
@@ -65,7 +65,7 @@ def scan(
 
     def advance(carry: list[Any], x: list[Any]) -> tuple[list[Any], list[Any]]:
         try:
-            pair: Any = step(start.rebuild(carry), sequence.rebuild(x if sequence.arrays else []))
+            pair: Any = as_body(step)(start.rebuild(carry), sequence.rebuild(x if sequence.arrays else []))
         except (TypeError, AttributeError) as error:
             if type(xs) is list:
                 error.add_note(_LIST)
@@ -101,10 +101,10 @@ def while_loop(condition: Callable[[Carry], Tensor[bool_]], body: Callable[[Carr
     start = Parts(with_tensors(init))
 
     def goes_on(carry: list[Any]) -> Any:
-        return _predicate("while_loop", condition(start.rebuild(carry)))
+        return _predicate("while_loop", as_body(condition)(start.rebuild(carry)))
 
     def advance(carry: list[Any]) -> list[Any]:
-        return _next_carry("while_loop's body", start, body(start.rebuild(carry)))
+        return _next_carry("while_loop's body", start, as_body(body)(start.rebuild(carry)))
 
     last = widening("while_loop", lambda: jax.lax.while_loop(goes_on, advance, start.arrays), start.arrays)
     return start.rebuild(last)  # type: ignore[no-any-return]
@@ -127,7 +127,7 @@ def cond(predicate: Tensor[bool_] | bool, if_true: Callable[..., Y], if_false: C
 
     def branch(side: bool) -> Callable[[list[Any]], list[Any]]:
         def compute(arrays: list[Any]) -> list[Any]:
-            result = (if_true if side else if_false)(*inputs.rebuild(arrays))
+            result = as_body(if_true if side else if_false)(*inputs.rebuild(arrays))
             results[side] = take_result("cond", with_tensors(result))
             if len(results) == 2 and (found := difference(results[True].value, results[False].value, "the result")):
                 raise _branches_differ(found)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from dsl._core.frames import boundary
-from dsl._core.precision import widening
+from dsl._core.precision import as_body, widening
 from dsl._core.sizes import describe
 from dsl._ops.tensor import Tensor
 from dsl._signatures.signature import RESULT, Signature
@@ -75,21 +75,23 @@ def _differentiate(
                 f"{name} differentiates by `{original.name_at(max(positions))}`: pass it as a positional argument"
             )
         inputs = [_take_input(name, original.name_at(position), args[position]) for position in positions]
+        primals = [parts.arrays for parts in inputs]
         results: list[Parts] = []
 
         def evaluate(arrays: list[list[Any]]) -> tuple[Any, list[Any]]:
             values = list(args)
             for position, parts, traced in zip(positions, inputs, arrays, strict=True):
                 values[position] = parts.rebuild(traced)
-            results.append(take_result(name, _split_result(name, original.function(*values, **kwargs), has_aux)))
+            result = as_body(original.function)(*values, **kwargs)
+            results.append(take_result(name, _split_result(name, result, has_aux)))
             return results[-1].arrays[0], results[-1].arrays[1:]
 
         def run() -> Any:
-            (value, aux), gradients = jax.value_and_grad(evaluate, has_aux=True)([parts.arrays for parts in inputs])
+            (value, aux), gradients = jax.value_and_grad(evaluate, has_aux=True)(primals)
             gradients = [parts.rebuild(arrays, _zero) for parts, arrays in zip(inputs, gradients, strict=True)]
             return *results[-1].rebuild([value, *aux]), gradients[0] if is_single else tuple(gradients)
 
-        return arrange(*widening(name, run, (args, kwargs)), lambda *pair: pair)
+        return arrange(*widening(name, run, (args, kwargs, primals)), lambda *pair: pair)
 
     def retype(signature: Signature) -> Signature:
         types, unknown = signature.declared.types, OtherType(Any)

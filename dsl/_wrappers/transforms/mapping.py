@@ -9,7 +9,7 @@ import jax
 
 from dsl._core.frames import boundary
 from dsl._core.names import check_pattern_names, enclosing_scope
-from dsl._core.precision import widening
+from dsl._core.precision import as_body, widening
 from dsl._core.proof import state
 from dsl._core.sizes import describe
 from dsl._signatures.shapes import Axis
@@ -76,7 +76,8 @@ def vmap(
         def apply(*slices: list[Any]) -> list[Any]:
             for (index, (_, parts, _)), arrays in zip(mapped.items(), slices, strict=True):
                 values[index] = parts.rebuild(arrays)
-            result = original.function(*values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True)))
+            named = dict(zip(kwargs, values[len(args) :], strict=True))
+            result = as_body(original.function)(*values[: len(args)], **named)
             results.append(take_result("vmap", result))
             _require_room(results[-1], out_axes)
             return results[-1].arrays
@@ -84,7 +85,7 @@ def vmap(
         refuse_strings("vmap", [parts.value for _, parts, _ in mapped.values()])
         inputs = [parts.arrays for _, parts, _ in mapped.values()]
         run = jax.vmap(apply, [axis for _, _, axis in mapped.values()], out_axes)
-        stacked = widening("vmap", lambda: run(*inputs), (args, kwargs))
+        stacked = widening("vmap", lambda: run(*inputs), (args, kwargs, inputs))
         return results[-1].rebuild(stacked)
 
     def retype(signature: Signature) -> Signature:

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from dsl._core.precision import NeedsX64, has_wide, x64_enabled
+from dsl._core.precision import WIDE, dtypes_in, require_kept
 from dsl._core.sizes import describe, is_symbolic
 from dsl._core.tensor import TensorBase
 from dsl._ops.building import tensor
@@ -40,7 +40,7 @@ class Parts:
         self._leaves, self._structure = jax.tree.flatten(value, is_tensor)
         self._chosen = [index for index, leaf in enumerate(self._leaves) if is_chosen(leaf)]
         self.leaves = [self._leaves[index] for index in self._chosen]
-        self.arrays = [leaf.array if is_tensor(leaf) else leaf for leaf in self.leaves]
+        self.arrays = [_array_of(leaf) for leaf in self.leaves]
 
     def path(self, root: str, position: int) -> str:
         """How the user would write the chosen leaf at a position."""
@@ -55,11 +55,16 @@ class Parts:
         return self._structure.unflatten(leaves)
 
 
+def _array_of(leaf: Any) -> Any:
+    if isinstance(leaf, np.ndarray) and leaf.dtype in WIDE:  # JAX would narrow it
+        leaf = tensor(leaf)
+    return leaf.array if is_tensor(leaf) else leaf
+
+
 def take_result(name: str, value: Any) -> Parts:
     """What a traced function returned. It may hold a tensor from its closure, which no operator has seen."""
     refuse_strings(name, value)
-    if not x64_enabled() and has_wide(value):
-        raise NeedsX64(f"{name} gives a 64-bit result")
+    require_kept(name, dtypes_in(value))
     return Parts(value)
 
 
