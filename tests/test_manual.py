@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import dsl
-from dsl._checker.codes import CODES
+from dsl._checker.report.codes import CODES
 from tests.manual import PAGES, ROOT, rows, run_page
 
 

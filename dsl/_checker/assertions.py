@@ -9,8 +9,8 @@ from typing import Any
 
 import jax
 
-from dsl._checker.places import place_of
-from dsl._core.frames import Site, traceback_entries
+from dsl._checker.report.places import place_of
+from dsl._compat.frames import Site, traceback_entries
 
 
 @functools.lru_cache(maxsize=256)

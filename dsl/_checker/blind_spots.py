@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from dsl._checker.places import place_of
-from dsl._core.frames import Owner, Site, is_installed, is_own, owner_of
+from dsl._checker.report.places import place_of
+from dsl._compat.frames import Owner, Site, is_installed, is_own, owner_of
 from dsl._signatures.owners import unwrap_member
 from dsl._signatures.signature import nested_codes
 

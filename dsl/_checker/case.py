@@ -5,8 +5,8 @@ import dataclasses
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from dsl._checker.space import Space
-from dsl._core.expressions import Expr
+from dsl._sizes.expressions import Expr
+from dsl._sizes.space import Space
 
 
 class CannotBuild(Exception):

@@ -7,21 +7,21 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from dsl._checker import deadline
 from dsl._checker.case import CannotBuild, Case
-from dsl._checker.cases import FREE_RANK, HIGHER_RANKS, RANKS
-from dsl._checker.codes import unknown_codes
-from dsl._checker.enumerating import MAX_CASES, cases_of
-from dsl._checker.exploring import Explorer, Outcome
-from dsl._checker.failures import Kind
-from dsl._checker.lemmas import Lemmas
-from dsl._checker.numbers import check_case
-from dsl._checker.places import Place, definition_of, place_of
-from dsl._checker.refuting import how_to_pair, refutation, uneven_extents
-from dsl._checker.report import Diagnostic, Report, Verdict
-from dsl._checker.subject import Subject
+from dsl._checker.plan.enumerating import MAX_CASES, cases_of
+from dsl._checker.plan.numbers import check_case
+from dsl._checker.plan.signatures import FREE_RANK, HIGHER_RANKS, RANKS
+from dsl._checker.plan.uneven import Variations
+from dsl._checker.report.codes import unknown_codes
+from dsl._checker.report.diagnostics import Diagnostic, Report, Verdict
+from dsl._checker.report.places import Place, definition_of, place_of
+from dsl._checker.trace import deadline
+from dsl._checker.trace.exploring import Explorer, Outcome
+from dsl._checker.trace.failures import Kind
+from dsl._checker.trace.lemmas import Lemmas
+from dsl._checker.trace.refuting import how_to_pair, refutation, uneven_extents
+from dsl._checker.trace.subject import Subject
 from dsl._checker.traced_floats import traced_float_error
-from dsl._checker.uneven import Variations
 from dsl._signatures.reading import holds_arrays
 from dsl._signatures.signature import RESULT, Signature
 from dsl._signatures.types import FunctionType, OtherType, Type, parts

@@ -9,13 +9,13 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from dsl._checker.case import CannotBuild, Case
-from dsl._checker.deadline import TimedOut
-from dsl._checker.enumerating import cases_of
-from dsl._checker.exploring import MAX_PATHS, Explorer
-from dsl._checker.numbers import values_for_numbers
-from dsl._checker.places import column_of
-from dsl._checker.subject import Subject
-from dsl._checker.witnesses import Namer, is_generic
+from dsl._checker.plan.enumerating import cases_of
+from dsl._checker.plan.numbers import values_for_numbers
+from dsl._checker.report.places import column_of
+from dsl._checker.trace.deadline import TimedOut
+from dsl._checker.trace.exploring import MAX_PATHS, Explorer
+from dsl._checker.trace.subject import Subject
+from dsl._checker.trace.witnesses import Namer, is_generic
 from dsl._core.records import is_record_class
 from dsl._core.sizes import is_size, is_symbolic
 from dsl._signatures.signature import Signature

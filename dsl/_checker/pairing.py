@@ -3,9 +3,9 @@
 import linecache
 import re
 
-from dsl._checker.failures import Failure, Kind, was_raised
-from dsl._checker.places import Place, place_of
-from dsl._core.frames import Owner, Site, owner_of, traceback_entries
+from dsl._checker.report.places import Place, place_of
+from dsl._checker.trace.failures import Failure, Kind, was_raised
+from dsl._compat.frames import Owner, Site, owner_of, traceback_entries
 from typeclasses import TensorTypeError
 
 _STRICT_ZIP = re.compile(r"(zip|map)\(\) argument \d+ is (shorter|longer)")

@@ -2,10 +2,10 @@
 
 import re
 
-from dsl._checker.exploring import Explorer, Outcome
-from dsl._checker.failures import failure_of
-from dsl._checker.places import definition_of, place_of
-from dsl._checker.report import Diagnostic
+from dsl._checker.report.diagnostics import Diagnostic
+from dsl._checker.report.places import definition_of, place_of
+from dsl._checker.trace.exploring import Explorer, Outcome
+from dsl._checker.trace.failures import failure_of
 from dsl._signatures.reading import is_static
 
 _SAMPLES = 16

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from dsl._checker.render import printable, short_path
-from dsl._checker.report import Report
+from dsl._checker.report.diagnostics import Report
+from dsl._checker.report.render import printable, short_path
 from dsl._cli import formats
 from dsl._cli.errors import ImportFailed, UsageError
 from dsl._cli.settings import MOST_SECONDS, read_settings

@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from dsl._checker.render import short_path
+from dsl._checker.report.render import short_path
 
 
 class UsageError(Exception):

@@ -7,8 +7,8 @@ import linecache
 from pathlib import Path
 
 from dsl._checker.inferring import Inferred
-from dsl._checker.render import paint, printable, render_report, short_path
-from dsl._checker.report import Report
+from dsl._checker.report.diagnostics import Report
+from dsl._checker.report.render import paint, printable, render_report, short_path
 from dsl._cli.errors import UsageError
 from dsl._cli.formats import wants_colour
 from dsl._cli.settings import read_settings

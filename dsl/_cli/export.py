@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from dsl._checker.render import printable
+from dsl._checker.report.render import printable
 from dsl._cli.errors import UsageError
 from dsl._cli.importing import Importer, importing
 from dsl._cli.settings import read_settings

@@ -8,8 +8,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from dsl._checker.render import printable, render_diagnostic, render_verdict, short_path
-from dsl._checker.report import Diagnostic, Report
+from dsl._checker.report.diagnostics import Diagnostic, Report
+from dsl._checker.report.render import printable, render_diagnostic, render_verdict, short_path
 from dsl._cli.errors import ImportFailed, UsageError
 
 

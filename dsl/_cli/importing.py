@@ -11,12 +11,12 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 
-from dsl._checker.deadline import TimedOut, deadline, limit
-from dsl._checker.render import short_path
+from dsl._checker.report.render import short_path
+from dsl._checker.trace.deadline import TimedOut, deadline, limit
 from dsl._cli.errors import ImportFailed
 from dsl._cli.sources import relative_depth
 from dsl._cli.targets import Target
-from dsl._core.frames import Owner, is_installed, owner_of
+from dsl._compat.frames import Owner, is_installed, owner_of
 
 _TIMEOUTS_FOR_AN_IMPORT = 6
 

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from dsl._checker.render import printable
+from dsl._checker.report.render import printable
 from dsl._cli.errors import UsageError
 
 _COMMANDS = ("check", "explain", "lsp", "export", "inspect", "convert")

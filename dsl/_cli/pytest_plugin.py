@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from dsl._checker.render import printable, render_diagnostic, render_report
+from dsl._checker.report.render import printable, render_diagnostic, render_report
 from dsl._cli.check import fails
 from dsl._cli.errors import ImportFailed, UsageError
 from dsl._cli.serving import Function

@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import jax
 
-from dsl._checker import deadline
 from dsl._checker.inferring import Inferred, infer
-from dsl._checker.places import definition_of
-from dsl._checker.report import Report
+from dsl._checker.report.diagnostics import Report
+from dsl._checker.report.places import definition_of
+from dsl._checker.trace import deadline
 from dsl._cli.collecting import collect
 from dsl._cli.errors import ImportFailed
 from dsl._cli.importing import Importer, importing

@@ -6,7 +6,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from dsl._checker.deadline import Limit
+from dsl._checker.trace.deadline import Limit
 from dsl._cli.errors import UsageError
 
 _KEYS = ("targets", "exclude", "ignore", "timeout")

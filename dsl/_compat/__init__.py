@@ -1,1 +1,1 @@
-"""Every reliance on the insides of JAX or CPython. Each has a test in `tests/compat`."""
+"""Every reliance on the insides of JAX or CPython. `tests/compat` tests each one."""

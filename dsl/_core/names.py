@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from dsl._core.frames import user_frame
+from dsl._compat.frames import user_frame
 from dsl._core.proof import Scope, state
 from dsl._core.sizes import describe, show_shape
 from typeclasses import ShapeError

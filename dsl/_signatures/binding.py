@@ -8,7 +8,6 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
-from dsl._core.expressions import Expr, evaluate, holds, names_in, show
 from dsl._core.sizes import describe, is_size, is_symbolic, show_shape, surely_equal
 from dsl._core.tensor import TensorBase
 from dsl._signatures.namespace import DTypeVariable, Namespace, field_path
@@ -26,6 +25,7 @@ from dsl._signatures.types import (
     Type,
     UnionType,
 )
+from dsl._sizes.expressions import Expr, evaluate, holds, names_in, show
 from typeclasses._elements import dtype_name, element_of
 from typeclasses._sets import admits, set_name
 

@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from dsl._core.expressions import Expr, substitute
 from dsl._signatures.reading import Declared, read_record
 from dsl._signatures.shapes import Axis
 from dsl._signatures.types import ArrayType, ElementType, RecordType
+from dsl._sizes.expressions import Expr, substitute
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,7 +16,6 @@ import jax
 import jaxtyping
 import numpy as np
 
-from dsl._core.expressions import Expr, names_in
 from dsl._core.records import INVARIANTS, LOCALS, Dims, field_names, is_record_class
 from dsl._core.tensor import TensorBase, dtype_set_of
 from dsl._signatures.shapes import Axis, SignatureError, parse_conditions, parse_shape, parse_size
@@ -37,6 +36,7 @@ from dsl._signatures.types import (
     dtype_variables,
     parts,
 )
+from dsl._sizes.expressions import Expr, names_in
 from typeclasses import Element
 from typeclasses._sets import bound_of
 

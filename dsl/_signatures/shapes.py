@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import re
 
-from dsl._core.expressions import Expr, conjuncts, is_condition, parse, show
+from dsl._sizes.expressions import Expr, conjuncts, is_condition, parse, show
 from typeclasses import TensorTypeError
 
 

@@ -7,8 +7,8 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 import jax
 
-from dsl._core.expressions import Expr, names_in
 from dsl._signatures.shapes import Axis
+from dsl._sizes.expressions import Expr, names_in
 from typeclasses._elements import dtype_name
 from typeclasses._sets import members
 

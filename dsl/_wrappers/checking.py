@@ -6,9 +6,10 @@ from collections.abc import Collection
 from typing import Any
 
 from dsl._checker.driver import check_signature
-from dsl._checker.places import definition_of
-from dsl._checker.report import Diagnostic, Report
-from dsl._core.frames import boundary, user_frame
+from dsl._checker.report.diagnostics import Diagnostic, Report
+from dsl._checker.report.places import definition_of
+from dsl._compat.frames import user_frame
+from dsl._core.frames import boundary
 from dsl._core.sizes import describe
 from dsl._signatures.owners import unwrap_member
 from dsl._signatures.shapes import SignatureError

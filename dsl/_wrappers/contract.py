@@ -11,9 +11,9 @@ from types import FrameType
 from typing import Any
 
 from dsl._checker.driver import check_signature
-from dsl._checker.lemmas import Lemmas
-from dsl._checker.render import render_details
-from dsl._checker.report import Diagnostic, Report
+from dsl._checker.report.diagnostics import Diagnostic, Report
+from dsl._checker.report.render import render_details
+from dsl._checker.trace.lemmas import Lemmas
 from dsl._core.precision import is_traced
 from dsl._core.proof import state
 from dsl._signatures.owners import find_owner

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from dsl._checker.lemmas import Lemmas
+from dsl._checker.trace.lemmas import Lemmas
 from dsl._core.precision import is_traced
 from dsl._wrappers.contract import Contract, as_error, postponing_proofs
 

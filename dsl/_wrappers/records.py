@@ -8,7 +8,8 @@ from typing import Any, TypeVar, dataclass_transform, overload
 
 import jax
 
-from dsl._core.frames import boundary, user_frame
+from dsl._compat.frames import user_frame
+from dsl._core.frames import boundary
 from dsl._core.proof import state
 from dsl._core.records import DATA_FIELDS, INVARIANTS, LOCALS
 from dsl._core.sizes import describe

@@ -6,7 +6,8 @@ import types
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, overload
 
-from dsl._core.frames import boundary, hide_internals, user_frame
+from dsl._compat.frames import user_frame
+from dsl._core.frames import boundary, hide_internals
 from dsl._core.names import enclosing_scope
 from dsl._core.proof import Scope, state
 from dsl._core.sizes import describe

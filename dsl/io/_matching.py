@@ -11,12 +11,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from dsl._core.expressions import names_in
 from dsl._core.precision import as_body, flag_on_if_widened, widening
 from dsl._core.sizes import describe, show_shape
 from dsl._ops import Tensor
 from dsl._signatures.binding import Binder, Fault, show_type
 from dsl._signatures.namespace import DTypeVariable
+from dsl._sizes.expressions import names_in
 from dsl.io._errors import near, printable, quoted
 from dsl.io._names import Entry, Names
 from dsl.io._plan import ABSENT, Plan, Setting, Slot

@@ -3,11 +3,11 @@ import random
 
 import pytest
 
-from dsl._checker import solver
-from dsl._checker.bounds import bounds, implies
-from dsl._checker.polynomials import simplify
-from dsl._checker.space import Space
-from dsl._core.expressions import evaluate, holds, parse, show
+from dsl._sizes import solver
+from dsl._sizes.bounds import bounds, implies
+from dsl._sizes.expressions import evaluate, holds, parse, show
+from dsl._sizes.polynomials import simplify
+from dsl._sizes.space import Space
 
 NAMES = ("a", "b", "c")
 

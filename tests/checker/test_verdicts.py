@@ -279,7 +279,7 @@ def test_a_body_that_hangs_is_skipped(monkeypatch):
         while True:
             pass
 
-    monkeypatch.setattr("dsl._checker.deadline.limit.seconds", 0.2)
+    monkeypatch.setattr("dsl._checker.trace.deadline.limit.seconds", 0.2)
 
     assert "did not return" in dsl.check(spin).reason
 

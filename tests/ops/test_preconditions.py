@@ -14,10 +14,10 @@ import pytest
 from jaxtyping import Shaped
 
 import dsl
-from dsl._core.expressions import evaluate, parse
-from dsl._core.frames import Owner, owner_of, traceback_entries
+from dsl._compat.frames import Owner, owner_of, traceback_entries
+from dsl._compat.symbolic import native_text, watching
 from dsl._core.proof import state
-from dsl._core.symbolic import native_text, watching
+from dsl._sizes.expressions import evaluate, parse
 
 SAMPLES = 4
 # `f(a, b)`, `i(a)` and `m(a)` are float, integer and bool tensors; the other single letters are sizes.

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from dsl._checker.report import Diagnostic
+from dsl._checker.report.diagnostics import Diagnostic
 from dsl._cli.editor.findings import Document, Finding, Key
 from dsl._cli.editor.text import Lines, split_lines
 from dsl._cli.errors import ImportFailed, UsageError

@@ -9,8 +9,8 @@ from lsprotocol import types
 from pygls.workspace import PositionCodec
 
 from dsl._checker.inferring import Inferred
-from dsl._checker.render import render_verdict
-from dsl._checker.report import Diagnostic, Report
+from dsl._checker.report.diagnostics import Diagnostic, Report
+from dsl._checker.report.render import render_verdict
 from dsl._cli.editor.text import Lines, Placer
 
 Key = tuple[str, int]

@@ -4,7 +4,7 @@ import ast
 import inspect
 import linecache
 
-from dsl._core.frames import user_frame
+from dsl._compat.frames import user_frame
 
 
 def matmul_operands() -> tuple[str, str]:

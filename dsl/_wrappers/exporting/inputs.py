@@ -8,8 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dsl._checker.case import Build, CannotBuild, Case
-from dsl._checker.cases import RANKS, Planner
-from dsl._core.expressions import Expr
+from dsl._checker.plan.signatures import RANKS, Planner
 from dsl._core.records import is_record_class
 from dsl._core.sizes import is_size
 from dsl._signatures.binding import Binder, show_type
@@ -18,6 +17,7 @@ from dsl._signatures.reading import Declared, holds_arrays
 from dsl._signatures.shapes import Axis
 from dsl._signatures.signature import Signature, argument_error
 from dsl._signatures.types import NONE, ArrayType, CollectionType, ElementType, RecordType, ScalarType, Type, UnionType
+from dsl._sizes.expressions import Expr
 from typeclasses import DTypeError, ShapeError, string
 from typeclasses._elements import dtype_name, element_of
 from typeclasses._sets import admits

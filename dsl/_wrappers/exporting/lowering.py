@@ -10,20 +10,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from dsl._checker.case import Case, Inputs
-from dsl._checker.exploring import Explorer
-from dsl._checker.refuting import refutation
-from dsl._checker.subject import Subject
-from dsl._checker.tracing import Trace, call_checked, checking
+from dsl._checker.trace.exploring import Explorer
+from dsl._checker.trace.refuting import refutation
+from dsl._checker.trace.subject import Subject
+from dsl._checker.trace.tracing import Trace, call_checked, checking
 from dsl._compat.products import guard_products
-from dsl._core.expressions import evaluate
+from dsl._compat.symbolic import watching
 from dsl._core.frames import boundary
 from dsl._core.precision import as_body, dtypes_in, flag_on_if_widened, widening_afresh
 from dsl._core.records import field_names, is_record_class
 from dsl._core.sizes import is_symbolic
-from dsl._core.symbolic import watching
 from dsl._core.tensor import TensorBase
 from dsl._signatures.shapes import parse_conditions
 from dsl._signatures.signature import Signature
+from dsl._sizes.expressions import evaluate
 from dsl._wrappers.callees import Callee
 from dsl._wrappers.contract import as_error
 from dsl._wrappers.exporting.inputs import Choices, plan_inputs

@@ -10,19 +10,20 @@ from typing import Any, NamedTuple
 import jax
 
 from dsl._checker.case import Case
-from dsl._checker.exploring import Explorer
-from dsl._checker.failures import Kind, failure_of
-from dsl._checker.path import SymbolicPath
-from dsl._checker.places import Place, place_of
-from dsl._checker.polynomials import collapse, expand
-from dsl._checker.space import Space
-from dsl._checker.tracing import trace
-from dsl._core import expressions, symbolic
-from dsl._core.expressions import SIZES, Algebra, Expr, evaluate, holds, names_in, show
-from dsl._core.frames import Owner, Site, owner_of, user_frame
+from dsl._checker.report.places import Place, place_of
+from dsl._checker.trace.exploring import Explorer
+from dsl._checker.trace.failures import Kind, failure_of
+from dsl._checker.trace.path import SymbolicPath
+from dsl._checker.trace.tracing import trace
+from dsl._compat import symbolic
+from dsl._compat.frames import Owner, Site, owner_of, user_frame
 from dsl._core.proof import Relation
 from dsl._core.sizes import max_size, min_size
 from dsl._signatures.signature import Signature
+from dsl._sizes import expressions
+from dsl._sizes.expressions import SIZES, Algebra, Expr, evaluate, holds, names_in, show
+from dsl._sizes.polynomials import collapse, expand
+from dsl._sizes.space import Space
 from typeclasses import ShapeError
 
 FIX_SIZES = "fix the sizes that this depends on with `sizes=`"

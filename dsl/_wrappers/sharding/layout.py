@@ -8,7 +8,6 @@ from typing import Any
 import jax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from dsl._core.expressions import Expr, show, substitute
 from dsl._core.precision import flag_on_if_widened
 from dsl._core.records import is_record_class
 from dsl._core.sizes import describe
@@ -18,6 +17,7 @@ from dsl._signatures.reading import read_record
 from dsl._signatures.shapes import Axis
 from dsl._signatures.signature import RESULT, Signature, argument_error
 from dsl._signatures.types import ArrayType, RecordType, Type, parts
+from dsl._sizes.expressions import Expr, show, substitute
 from typeclasses import ShapeError
 
 

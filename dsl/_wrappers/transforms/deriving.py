@@ -7,7 +7,7 @@ import types
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from dsl._core.frames import Owner, owner_of, user_frame
+from dsl._compat.frames import Owner, owner_of, user_frame
 from dsl._core.proof import state
 from dsl._signatures.signature import Signature
 from dsl._signatures.types import Type

@@ -1,0 +1,1 @@
+"""Facts about a graph, which the warnings share."""

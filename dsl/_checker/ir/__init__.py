@@ -1,0 +1,1 @@
+"""One flat graph of a trace."""

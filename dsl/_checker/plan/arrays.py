@@ -1,0 +1,132 @@
+"""Choosing the shape and the dtype of each array in a case."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dsl._checker.case import Build, CannotBuild, Case, Extent, Guess
+from dsl._ops import Tensor
+from dsl._signatures.namespace import DTypeVariable, Namespace
+from dsl._signatures.shapes import Axis
+from dsl._signatures.types import (
+    ArrayType,
+)
+from dsl._sizes.expressions import Expr, names_in
+from typeclasses import bool_, c64, f32, i32, string, u32
+from typeclasses._elements import ELEMENTS, dtype_name
+from typeclasses._sets import members
+
+Option = TypeVar("Option")
+
+_USUAL = (f32, i32, u32, c64, bool_)
+
+
+class ArrayPlanner:
+    def __init__(self, picks: tuple[int, ...], ranks: Sequence[int]) -> None:
+        """`picks` has the option to take at each choice in turn. Past its end, the first is taken."""
+        self.case = Case()
+        self.counts: list[int] = []
+        self._picks = picks
+        self._ranks = ranks
+        self.picked: dict[str, int] = {}
+        self._preset: dict[str, int] = {}
+        self._group: str | None = None
+        self._is_plain_jax = False
+
+    def choose(self, label: str, options: Sequence[Option], show: Callable[[Option], str], minor: bool) -> Option:
+        if label not in self.picked:
+            position = len(self.counts)
+            pick = self._picks[position] if position < len(self._picks) else self._preset.get(label, 0)
+            self.picked[label] = min(pick, len(options) - 1)
+            self.counts.append(len(options))
+            self.case.choices[label] = show(options[self.picked[label]])
+            if self.picked[label]:
+                self.case.unusual[label] = self.case.choices[label]
+            if minor:
+                self.case.minor.add(label)
+        return options[min(self.picked[label], len(options) - 1)]
+
+    def _extent(self, name: str, shared: Extent) -> int:
+        """Extents share one choice, or their number would multiply the cases. Later cases set each apart in turn."""
+        value = self.case.apart.get(name, shared.value)
+        others = tuple(other for other in shared.others if other != value)
+        self.case.extents[name] = shared._replace(value=value, others=others)
+        return value
+
+    def _declare(self, expr: Expr) -> None:
+        for name in names_in(expr):
+            self.case.names.setdefault(name, 1)
+
+    def _plan_array(self, type_: ArrayType, path: str, names: Namespace) -> Build:
+        if type_.kind == "numpy":
+            raise CannotBuild(f"`{path}` is a NumPy array, which cannot be traced")
+        if not type_.has_shape:
+            example = f'Float[{"Tensor" if type_.kind == "tensor" else "Array"}, "n d"]'
+            advice = f"`{path}` has no shape; annotate it as in `{example}`"
+            self.case.guesses.append(Guess(advice, is_gap=False, knows_dtypes=type_.dtype_set is not Any))
+        shape: tuple[Expr, ...] = ()
+        for index, axis in enumerate(axes := names.resolve_axes(type_.axes)):
+            sizes = self._plan_axis(axis, f"{path}.shape[{index}]", path)
+            shape += tuple(sizes)
+            # In existing code `_` and `...` mostly mean "whatever fits", and are no promise for all sizes.
+            if axis.size is None and (self._is_plain_jax or not type_.has_shape):
+                is_batch = axis.variadic and len(axes) > 1
+                self.case.unnamed |= dict.fromkeys(map(str, sizes), path if is_batch else None)
+                self.case.has_free_rank |= axis.variadic and not is_batch
+        self.case.arrays.append((shape, self._plan_dtype(type_, path, names)))
+        index, wrap = len(self.case.arrays) - 1, Tensor if type_.kind == "tensor" else lambda array: array
+        return lambda inputs: wrap(inputs.arrays[index])
+
+    def _plan_axis(self, axis: Axis, anonymous: str, path: str) -> list[Expr]:
+        sizes: list[Expr] = [anonymous if axis.size is None else axis.size]
+        if axis.variadic:
+            sizes = self._plan_variadic(axis, path)
+        for size in sizes:
+            self._declare(size)
+            self.case.facts.append((">=", size, 0))
+        if axis.broadcasts and sizes and self.choose(f"{axis} of {path}", ("full", "1"), str, minor=False) == "1":
+            return [1] * len(sizes)
+        if axis.broadcasts and len(sizes) > 1:
+            choice = Extent(f"rank of {axis.size}", path, -1, tuple(range(len(sizes))))
+            stretched = self._extent(f"axis of size 1 in {axis} of {path}", choice)
+            return [1 if index == stretched else size for index, size in enumerate(sizes)]
+        return sizes
+
+    def _plan_variadic(self, axis: Axis, path: str) -> list[Expr]:
+        family = f"rank of {axis.size or '...'}"
+        rank = self.choose(family, self._ranks, str, minor=True)
+        if axis.size is None:
+            rank = self._extent(f"rank of ... in {path}", Extent(family, path, rank, tuple(self._ranks)))
+            return [f"{path}...[{index}]" for index in range(rank)]
+        lower = tuple(range(rank)) if axis.broadcasts else ()  # broadcasting adds axes in front
+        kept = self._extent(f"rank of {axis} in {path}", Extent(family, path, rank, lower))
+        return [f"{str(axis.size).replace('*', '')}[{index}]" for index in range(rank - kept, rank)]
+
+    def _plan_dtype(self, type_: ArrayType, path: str, names: Namespace) -> Any:
+        self.case.dtypes.add(dtype := self._choose_dtype(type_, path, names))
+        return dtype
+
+    def _choose_dtype(self, type_: ArrayType, path: str, names: Namespace) -> Any:
+        dtype_set = names.resolve_dtype(type_)
+        variable = dtype_set if isinstance(dtype_set, DTypeVariable) else None
+        listed = ELEMENTS if dtype_set is Any else members(variable.variable if variable else dtype_set)
+        allowed = [element for element in listed if type_.in_category(element.dtype) and element is not string]
+        allowed.sort(key=lambda element: (*_USUAL, element).index(element))
+        if not allowed:
+            if type_.category_dtypes == ("prng_key",):
+                return jax.eval_shape(jax.random.key, 0).dtype
+            if dtype_set is Any and hasattr(jnp, str((type_.category_dtypes or [""])[0])):
+                return np.dtype(getattr(jnp, str((type_.category_dtypes or [""])[0])))
+            cause = "which cannot be traced" if string in listed else f"and no such dtype is {type_.category}"
+            raise CannotBuild(f"`{path}` is {type_}, {cause}")
+        if not variable.is_private if variable else dtype_set is not Any and allowed[1:]:
+            label = variable.name if variable else f"dtype of {self._group or path}"
+            self.case.of_dtypes.add(label)
+            return self.choose(label, allowed, dtype_name, minor=True).dtype
+        if allowed[1:]:
+            label = variable.variable.__name__ if variable else type_.category
+            self.case.choices.setdefault(label, dtype_name(allowed[0]))
+        return allowed[0].dtype

@@ -1,0 +1,1 @@
+"""Diagnostics and reports, and how they look."""

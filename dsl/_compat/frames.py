@@ -1,0 +1,85 @@
+"""Whose code a stack frame runs: ours, JAX's or the user's."""
+
+import enum
+import functools
+import os
+import re
+import sys
+from types import CodeType, FrameType, TracebackType
+from typing import NamedTuple
+
+import jax
+import jaxlib
+import opt_einsum
+
+import typeclasses
+
+
+class Owner(enum.Enum):
+    USER = enum.auto()
+    LANGUAGE = enum.auto()
+    JAX = enum.auto()
+    PYTHON = enum.auto()  # the standard library, which acts for its caller
+
+
+class Site(NamedTuple):
+    """One instruction of the user's code."""
+
+    code: CodeType
+    lasti: int
+
+
+def _folder(file: str | None) -> str:
+    return os.path.dirname(file or "") + os.sep
+
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_FOLDERS = (
+    (_PACKAGE + "nn" + os.sep, Owner.USER),  # written in the language, like any user's library
+    (_PACKAGE, Owner.LANGUAGE),
+    (_folder(typeclasses.__file__), Owner.LANGUAGE),
+    (_folder(jax.__file__), Owner.JAX),
+    (_folder(jaxlib.__file__), Owner.JAX),
+    (_folder(opt_einsum.__file__), Owner.JAX),
+    ("<frozen ", Owner.PYTHON),
+)
+
+
+@functools.lru_cache(maxsize=4096)
+def owner_of(filename: str) -> Owner:
+    for folder, owner in _FOLDERS:
+        if filename.startswith(folder):
+            return owner
+    if filename.startswith(_folder(os.__file__)) and not is_installed(filename):
+        return Owner.PYTHON
+    return Owner.USER
+
+
+def is_installed(filename: str) -> bool:
+    """Whether a file belongs to an installed library, which the user is unlikely to be editing."""
+    return "site-packages" in filename or "dist-packages" in filename or filename.startswith(_PACKAGE)
+
+
+def is_own(filename: str, home: str) -> bool:
+    """Whether a file is the user's, or belongs to the same installed library as the file `home`."""
+    if owner_of(filename) is not Owner.USER or filename.startswith("<@"):  # beartype's generated wrappers
+        return False
+    package = re.match(r".*-packages[/\\][^/\\]+[/\\]?", home)
+    return not is_installed(filename) or filename.startswith(package[0] if package else _folder(home))
+
+
+def user_frame() -> FrameType | None:
+    """The innermost frame of the user's code."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and owner_of(frame.f_code.co_filename) is not Owner.USER:
+        frame = frame.f_back
+    return frame
+
+
+def traceback_entries(error: BaseException) -> list[TracebackType]:
+    """An error's traceback, outermost entry first."""
+    entries, entry = [], error.__traceback__
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.tb_next
+    return entries

@@ -1,0 +1,1 @@
+"""Size expressions, spaces of sizes and the solver. Nothing here knows of tensors."""

@@ -1,0 +1,143 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from tests.checker.lint.harness import codes, findings, table
+
+OUT_OF_RANGE = {
+    "length for last": ("b t d", lambda x, t: x[:, t], lambda x, t: x[:, t - 1]),
+    "before the start": ("n", lambda x, n: x[-n - 1], lambda x, n: x[-n]),
+    "fourth coordinate": ("n 3", lambda x: x[..., 3], lambda x: x[..., 2]),
+    "write": ("n d", lambda x, n: x.at[n].set(0), lambda x: x.at[-1].set(0)),
+    "accumulate": ("n d", lambda x, d: x.at[:, d].add(1), lambda x, d: x.at[:, d - 1].add(1)),
+    "list": ("n 4", lambda x: x[:, [1, 2, 4]], lambda x: x[:, [0, 1, 3]]),
+    "shifted range": ("n", lambda x, n: x[jnp.arange(n) + 1] - x, lambda x, n: x[(jnp.arange(n) + 1) % n] - x),
+    "rows of the wrong axis": (
+        "n c, i32: c",
+        lambda z, y, c: z[jnp.arange(c), y],
+        lambda z, y, c: z[y, jnp.arange(c)],
+    ),
+    "take": ("n", lambda x, n: jnp.take(x, np.arange(n + 1)), lambda x, n: jnp.take(x, np.arange(n))),
+    "take along": (
+        "n d",
+        lambda x, n, d: jnp.take_along_axis(x, jnp.full((n, 1), d), 1),
+        lambda x, n, d: jnp.take_along_axis(x, jnp.full((n, 1), d - 1), 1),
+    ),
+    "window": ("n", lambda x, n: lax.dynamic_slice(x, [n - 2], [3]), lambda x, n: lax.dynamic_slice(x, [n - 3], [3])),
+    "cache": (
+        "n d, 2 d",
+        lambda c, x, n: lax.dynamic_update_slice_in_dim(c, x, n - 1, 0),
+        lambda c, x, n: lax.dynamic_update_slice_in_dim(c, x, n - 2, 0),
+    ),
+    "unrolled loop": (
+        "t",
+        lambda v, t: sum(v[i + 1] - v[i] for i in range(t)),
+        lambda v, t: sum(v[i + 1] - v[i] for i in range(t - 1)),
+    ),
+    "under vmap": ("b n", lambda x, n: jax.vmap(lambda r: r[n])(x), lambda x, n: jax.vmap(lambda r: r[n - 1])(x)),
+    "under jit": ("n", lambda x, n: jax.jit(lambda x, i: x[i])(x, n), lambda x: jax.jit(lambda x, i: x[i])(x, 0)),
+    "counted loop": (
+        "t",
+        lambda v, t: lax.fori_loop(0, t, lambda i, c: c + v[i + 1], 0.0),
+        lambda v, t: lax.fori_loop(0, t - 1, lambda i, c: c + v[i + 1], 0.0),
+    ),
+    "scanned positions": (
+        "t",
+        lambda v, t: lax.map(lambda i: v[2 * i], jnp.arange(t)),
+        lambda v, t: lax.map(lambda i: v[2 * i], jnp.arange(t // 2)),
+    ),
+    "last chunk": (
+        "n",
+        lambda x, n: lax.map(lambda i: lax.dynamic_slice(x, [i], [4]), jnp.arange(0, n, 4)),
+        lambda x, n: lax.map(lambda i: lax.dynamic_slice(x, [i], [4]), jnp.arange(0, n - 3, 4)),
+    ),
+    "swapped bounds": ("h w, i32: n", lambda x, i, w: x[i.clip(0, w - 1)], lambda x, i, h: x[i.clip(0, h - 1)]),
+    "swapped remainder": ("h w, i32:", lambda x, i, w: x[i % w], lambda x, i, h: x[i % h]),
+    "nearest of the wrong axis": ("k d, n k", lambda c, z: c[z.argmin(0)], lambda c, z: c[z.argmin(1)]),
+    "sampled rows": (
+        "n d, key",
+        lambda x, key, d: x[jax.random.randint(key, (4,), 0, d)],
+        lambda x, key, n: x[jax.random.randint(key, (4,), 0, n)],
+    ),
+    "shuffled rows": (
+        "n d, key",
+        lambda x, key, d: x[jax.random.permutation(key, d)],
+        lambda x, key, n: x[jax.random.permutation(key, n)],
+    ),
+}
+
+DELIBERATE = {
+    "clip": ("n", lambda x, n: x.at[jnp.arange(n) + 1].get(mode="clip")),
+    "fill": ("n", lambda x, n: jnp.take(x, jnp.arange(n) + 1, fill_value=0)),
+    "drop": ("n", lambda x, n: x.at[n].set(0, mode="drop")),
+    "clipped by hand": ("n", lambda x, n: x[jnp.clip(jnp.arange(n) + 1, 0, n - 1)]),
+    "masked": ("n", lambda x, n: jnp.where((i := jnp.arange(n) + 1) < n, x[i], 0)),
+    "scaled by a mask": ("n", lambda x, n: x[i := jnp.arange(n) + 1] * (i < n)),
+    "overwritten": ("n", lambda x, n: x[jnp.arange(n) + 1].at[-1].set(0)),
+    "dead branch": ("n", lambda x, n: lax.cond(n < 3, lambda: x[n], lambda: x[0])),
+    "empty loop": ("n", lambda x, n: lax.fori_loop(0, 0, lambda i, c: c + x[n], 0.0)),
+    "traced": ("n, i32:", lambda x, i: x[i + 100]),
+    "negative": ("n", lambda x, n: x[jnp.arange(n) - 1]),
+    "slice past the end": ("n", lambda x, n: x[: n + 5]),
+    "inside JAX": (
+        "n",
+        lambda x, n: (
+            jnp.roll(x, n + 3),
+            jnp.repeat(x, np.arange(n), total_repeat_length=n),
+            jnp.median(x),
+            jnp.quantile(x, 1.0),
+            jnp.interp(jnp.arange(2.0 * n), jnp.arange(n * 1.0), x),
+            jnp.bincount(jnp.arange(n), x, length=3),
+            jax.ops.segment_sum(x, jnp.arange(n) - 1, 3),
+            jax.image.resize(x, (2 * n,), "nearest"),
+            jax.scipy.ndimage.map_coordinates(x, [jnp.arange(n) + 0.5], 1),
+        ),
+    ),
+    "guarded in a loop": ("t", lambda v, t: lax.map(lambda i: jnp.where(i + 1 < t, v[i + 1], 0), jnp.arange(t))),
+    "branch in a loop": (
+        "t",
+        lambda v, t: lax.fori_loop(0, t, lambda i, c: lax.cond(i + 1 < t, lambda: v[i + 1], lambda: c), 0.0),
+    ),
+    "fetched ahead": ("t", lambda v, t: lax.scan(lambda c, i: (v[i + 1], c), v[0], jnp.arange(t))[1]),
+    "last write dropped": ("t", lambda v, t: lax.fori_loop(0, t, lambda i, c: c.at[i + 1].add(c[i]), v)),
+    "two names for a vocabulary": ("vocab d, b v", lambda e, z: e[z.argmax(1)]),
+    "mask picks one of two": ("2 d, bool: n", lambda e, m: e[m.astype(int)]),
+}
+
+
+@table("arguments, bug, fix", OUT_OF_RANGE)
+def test_a_constant_index_out_of_range_is_reported(arguments, bug, fix):
+    assert codes(arguments, bug) == ["index-range"]
+    assert codes(arguments, fix) == []
+
+
+@table("arguments, function", DELIBERATE)
+def test_guarded_indices_are_quiet(arguments, function):
+    assert codes(arguments, function) == []
+
+
+@pytest.mark.parametrize("index", range(-5, 5))
+def test_an_index_is_reported_exactly_when_numpy_refuses_it(index):
+    try:
+        np.zeros(3)[index]
+        expected = []
+    except IndexError:
+        expected = [f"index {index} is out of range for axis 0 of f32[3]"]
+
+    assert [finding.message for finding in findings("3", lambda x: x[index])] == expected
+
+
+def test_only_indices_are_judged_at_special_sizes():
+    def function(x, y):
+        return x[1], (x - y).sum()
+
+    assert codes("1 1, 1", function, generic=False) == ["index-range"]
+    assert codes("n 1, n", function, generic=False) == []
+
+
+def test_a_mask_of_integers_is_no_selection():
+    assert codes("n, bool: n", lambda x, m: x.at[m.astype(int)].set(0)) == ["integer-mask"]
+    assert codes("n, bool: n", lambda x, m: x[m * 1].sum()) == ["integer-mask"]
+    assert codes("n, bool: n", lambda x, m: x[jnp.cumsum(m) - 1]) == []
