@@ -17,13 +17,12 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from types import BuiltinFunctionType, CodeType, FrameType, MethodWrapperType, WrapperDescriptorType
-from typing import Any
+from typing import Any, Literal, Protocol
 
 import jax
 import numpy as np
 
 from dsl._compat.frames import Owner, is_installed, owner_of
-from dsl._core.proof import Path, state
 
 _Size: Any = type(jax.export.symbolic_shape("n")[0])
 _ALGEBRA_FILES = inspect.getfile(_Size).removesuffix(".py")
@@ -38,6 +37,41 @@ _TREE_FILES = frozenset(map(inspect.getfile, (jax.tree.map, jax.tree_util.tree_m
 """Their functions call what they are given, so like the standard library's they act for their caller."""
 _COMPARERS = frozenset({"eq", "ne", "contains", "count", "index", "countOf", "indexOf", "__eq__", "__ne__"})
 
+Relation = Literal["==", ">="]
+
+
+class Path(Protocol):
+    """One way through a function's branches on sizes. Each question is about `size <relation> 0`."""
+
+    def owns(self, size: Any) -> bool:
+        """Whether a symbolic size belongs to this path's trace."""
+
+    def proves(self, size: Any, relation: Relation) -> bool:
+        """Whether the claim holds at all sizes that lead down this path."""
+
+    def holds_at_sample(self, size: Any, relation: Relation) -> bool:
+        """Whether the claim holds at the one set of sizes that this path follows."""
+
+    def decide(self, size: Any, relation: Relation) -> bool:
+        """Answer the claim, and have the other answer explored too if it is possible."""
+
+    def give_up(self, reason: str, unless_it_raises: bool = False) -> None:
+        """Record that this trace is no proof."""
+
+    def show(self, size: Any) -> str:
+        """A size in the names of the user's signature."""
+
+
+class _Current(threading.local):
+    path: Path | None = None
+
+
+_current = _Current()
+
+
+def active_path() -> Path | None:
+    return _current.path
+
 
 class SizeAsNumber(TypeError):
     """Python needs the value of a symbolic size."""
@@ -50,7 +84,7 @@ def native_text(size: Any) -> str:
 
 def _watcher(size: Any) -> tuple[Path | None, Owner, FrameType]:
     """The path that must hear of an operation on a size, and who asked for the operation."""
-    frame, path = sys._getframe(2), state.path
+    frame, path = sys._getframe(2), _current.path
     if path is None or frame.f_code.co_filename.startswith(_ALGEBRA_FILES) or not path.owns(size):
         return None, Owner.JAX, frame
     while (owner := _owner(frame.f_code)) is Owner.PYTHON and frame.f_back is not None:
@@ -292,11 +326,11 @@ def watching(path: Path | None) -> Iterator[None]:
             for name, method in _WATCHED.items():
                 setattr(_Size, name, method)
         _watchers += 1
-    outer, state.path = state.path, path
+    outer, _current.path = _current.path, path
     try:
         yield
     finally:
-        state.path = outer
+        _current.path = outer
         with _lock:
             _watchers -= 1
             if _watchers == 0:

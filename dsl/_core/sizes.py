@@ -8,15 +8,13 @@ raises. The helpers here ask about sizes without branching.
 from collections.abc import Iterable
 from typing import Any, TypeGuard
 
-import jax
 import numpy as np
 
-from dsl._core.proof import active_path
+from dsl._compat.symbolic import active_path
+from dsl._sizes.arithmetic import is_symbolic as is_symbolic
+from dsl._sizes.arithmetic import max_size as max_size
+from dsl._sizes.arithmetic import min_size as min_size
 from typeclasses._elements import dtype_name
-
-
-def is_symbolic(size: object) -> bool:
-    return type(size) is not int and bool(jax.export.is_symbolic_dim(size))  # type: ignore[arg-type]
 
 
 def is_size(value: object) -> TypeGuard[int]:
@@ -30,16 +28,6 @@ def surely_equal(a: int, b: int) -> bool:
     if path is None or not (is_symbolic(a) or is_symbolic(b)):
         return bool(a == b)
     return path.proves(a - b, "==")
-
-
-def max_size(a: Any, b: Any) -> int:
-    """The larger size, without a branch in a proof."""
-    return a.max(b) if is_symbolic(a) else b.max(a) if is_symbolic(b) else max(a, b)  # type: ignore[no-any-return]
-
-
-def min_size(a: Any, b: Any) -> int:
-    """The smaller size, without a branch in a proof."""
-    return a.min(b) if is_symbolic(a) else b.min(a) if is_symbolic(b) else min(a, b)  # type: ignore[no-any-return]
 
 
 def show_shape(shape: Iterable[int]) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from dsl._core.proof import state
+from dsl._compat.symbolic import active_path
 from dsl._core.sizes import describe, is_symbolic, show_shape, surely_equal
 from dsl._ops.declare import is_traced_scalar
 from dsl._ops.tensor import Tensor
@@ -155,7 +155,7 @@ def broadcast_shape(name: str, *tensors: Any, core: int = 0) -> tuple[int, ...]:
 
 def _ends_with(shape: tuple[int, ...], end: tuple[int, ...]) -> bool:
     """A shortcut that a proof does not take, since it would count the comparison as a branch."""
-    return state.path is None and (shape == end or shape[-len(end) :] == end)
+    return active_path() is None and (shape == end or shape[-len(end) :] == end)
 
 
 def _cannot_broadcast(

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from dsl._core.sizes import max_size, min_size
+from dsl._sizes.arithmetic import max_size, min_size
 
 Expr: TypeAlias = int | str | tuple[Any, ...]
 Algebra: TypeAlias = Mapping[str, Callable[..., Any]]

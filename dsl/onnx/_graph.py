@@ -9,7 +9,7 @@ from typing import Any
 import onnx
 from onnx.defs import OpSchema
 
-from dsl._core.proof import active_path
+from dsl._compat.symbolic import active_path
 from dsl._core.sizes import is_symbolic
 from dsl._ops import Tensor
 from dsl._ops.host import NeedsValues

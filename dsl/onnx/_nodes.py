@@ -7,8 +7,8 @@ from typing import Any
 import jax
 from onnx.defs import OpSchema
 
+from dsl._compat.symbolic import active_path
 from dsl._core.precision import NeedsX64
-from dsl._core.proof import active_path
 from dsl._core.sizes import is_symbolic
 from dsl._ops import Tensor
 from dsl.onnx import _lowerings  # noqa: F401  fills the table

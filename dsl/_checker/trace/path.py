@@ -14,8 +14,8 @@ from typing import Any
 import jax
 
 from dsl._compat.frames import Site, user_frame
-from dsl._compat.symbolic import native_text
-from dsl._core.proof import Relation, state
+from dsl._compat.symbolic import Relation, native_text
+from dsl._core.proof import state
 from dsl._sizes.bounds import bounds, implies
 from dsl._sizes.expressions import Expr, holds, names_in, parse, substitute
 from dsl._sizes.polynomials import expand, simplify

@@ -23,7 +23,7 @@ from dsl._checker.trace.deadline import deadline, memory_limit
 from dsl._checker.trace.lemmas import Lemmas
 from dsl._checker.trace.path import SymbolicPath, TooManyBranches
 from dsl._compat.frames import Owner, Site, is_installed, owner_of, traceback_entries
-from dsl._compat.symbolic import watching
+from dsl._compat.symbolic import active_path, watching
 from dsl._core.precision import as_body, flag_on_if_widened, widening_afresh
 from dsl._core.proof import checks_running, state
 from dsl._core.records import is_record_class
@@ -64,7 +64,7 @@ def trace(
 ) -> Trace:
     """Trace a case. A plain int or float that `numbers` lacks is left unknown, which takes a symbolic path."""
     path = sizes if isinstance(sizes, SymbolicPath) else None
-    with checking(), watching(path) if path or state.path else contextlib.nullcontext(), deadline(), memory_limit():
+    with checking(), watching(path) if path or active_path() else contextlib.nullcontext(), deadline(), memory_limit():
         try:
             known = sizes.sizes() if isinstance(sizes, SymbolicPath) else sizes
             shapes = [[evaluate(size, known) for size in shape] for shape, _ in case.arrays]
@@ -100,7 +100,8 @@ def _run(
 
     def run(arrays: list[Any], scalars: list[Any]) -> list[Any]:
         inputs = Inputs(arrays, sizes, numbers | ints | dict(zip(floats, scalars, strict=True)))
-        state.reuse = lemmas.caller(state.path) if lemmas and isinstance(state.path, SymbolicPath) else None
+        path = active_path()
+        state.reuse = lemmas.caller(path) if lemmas and isinstance(path, SymbolicPath) else None
         known_as = lemmas.subject if lemmas and signature.is_positional else None
         # Caught in here, an error still has JAX's frames, which tell who raised it.
         try:
@@ -110,7 +111,7 @@ def _run(
                 value = state.reuse(known_as, ((*built.values(),), {}), call) if known_as and state.reuse else call()
             return [leaf for leaf in jax.tree.leaves(value) if isinstance(leaf, jax.core.Tracer)]
         except (Exception, SystemExit, TooManyBranches) as error:
-            result.claim, result.arrays = getattr(state.path, "last_claim", None), arrays
+            result.claim, result.arrays = getattr(active_path(), "last_claim", None), arrays
             result.error, result.operands = error, _operands(error)
             return []
 

@@ -8,7 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from dsl._core.proof import active_path
+from dsl._compat.symbolic import active_path
 from dsl._core.sizes import describe, is_size, is_symbolic, max_size, min_size, show_shape, surely_equal
 from dsl._ops import host
 from dsl._ops.operands import scalar

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from dsl._compat.symbolic import active_path
 from dsl._core.precision import exactly, is_traced, is_transformed
-from dsl._core.proof import active_path
 from dsl._core.sizes import describe, is_size, is_symbolic, show_shape, surely_equal
 from dsl._ops import host
 from dsl._ops.declare import mixed_dtypes

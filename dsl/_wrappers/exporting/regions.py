@@ -17,7 +17,7 @@ from dsl._checker.trace.path import SymbolicPath
 from dsl._checker.trace.tracing import trace
 from dsl._compat import symbolic
 from dsl._compat.frames import Owner, Site, owner_of, user_frame
-from dsl._core.proof import Relation
+from dsl._compat.symbolic import Relation
 from dsl._core.sizes import max_size, min_size
 from dsl._signatures.signature import Signature
 from dsl._sizes import expressions
