@@ -8,6 +8,7 @@ will do, and they call the user's function through `as_body`.
 import contextlib
 import enum
 import re
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
@@ -16,6 +17,7 @@ import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 from dsl._compat.x64 import explicit_x64_dtypes
+from dsl._core.tensor import TensorBase
 from typeclasses import DTypeError, TensorTypeError
 
 P = ParamSpec("P")
@@ -48,6 +50,14 @@ with jax.core.eval_context():
     _UNTRANSFORMED = get_opaque_trace_state()
 
 
+class _Eager(threading.local):
+    state: Any = None
+    """The state of a proof's trace that stands for a call outside any transform."""
+
+
+_eager = _Eager()
+
+
 class NeedsX64(DTypeError):
     """A 64-bit operation ran under a transform that would narrow it."""
 
@@ -59,9 +69,9 @@ def x64_enabled() -> bool:
     return bool(jax.config.jax_enable_x64)  # type: ignore[attr-defined]
 
 
-def settings() -> tuple[bool, Width]:
+def settings() -> tuple[bool, Width, bool]:
     """What a trace depends on, as a key."""
-    return x64_enabled(), _width.value
+    return x64_enabled(), _width.value, _stands_for_eager()
 
 
 def is_traced(tree: Any) -> bool:
@@ -81,7 +91,7 @@ def dtypes_in(tree: Any) -> list[Any]:
 
 def require_kept(name: str, dtypes: Iterable[Any]) -> None:
     """Raise `NeedsX64` unless the transform in progress keeps these dtypes."""
-    if not x64_enabled() and _width.value < (needed := _width_for(dtypes)):
+    if not x64_enabled() and _width.value < (needed := _width_for(dtypes)) and not _stands_for_eager():
         raise _needs(name, needed)
 
 
@@ -99,7 +109,7 @@ def exactly(name: str, compute: Callable[[], R], inputs: Any, dtypes: Iterable[A
         return compute()
     if _width.value == needed == Width.FLOATS and _has_rounded_scalar(inputs):
         raise _needs(name, Width.ALL)
-    is_kept = _width.value >= needed
+    is_kept = _width.value >= needed or _stands_for_eager()
     if is_kept or not is_traced(inputs):
         with jax.enable_x64(True):
             result = compute()
@@ -110,7 +120,7 @@ def exactly(name: str, compute: Callable[[], R], inputs: Any, dtypes: Iterable[A
 
 def flag_on_if_widened() -> contextlib.AbstractContextManager[Any]:
     """For an ONNX graph, which may use any dtype, and for tracing on a `ShapeDtypeStruct`, which JAX would narrow."""
-    return jax.enable_x64(x64_enabled() or bool(_width.value))
+    return jax.enable_x64(x64_enabled() or bool(_width.value) or _stands_for_eager())
 
 
 def widening(name: str, compute: Callable[[], R], inputs: Any, found: list[Width] | None = None) -> R:
@@ -119,7 +129,7 @@ def widening(name: str, compute: Callable[[], R], inputs: Any, found: list[Width
         with _scope(Width.ALL if _width.value else Width.NONE):  # a body sees the flag as its caller does
             return compute()
     needed = found[0] if found else _width_for(dtypes_in(inputs))
-    outer = _width.value if is_transformed() else None
+    outer = _width.value if is_transformed() and not _stands_for_eager() else None
     if outer is None:
         return _search(compute, needed, found)
     if needed <= outer:
@@ -152,6 +162,32 @@ def as_body(function: Callable[P, R]) -> Callable[P, R]:
             return function(*args, **kwargs)
 
     return body
+
+
+@contextlib.contextmanager
+def as_if_eager(arguments: Any) -> Iterator[None]:
+    """Inside a trace under `widening_afresh`, give the body the settings of a call that no transform surrounds.
+
+    A raw 64-bit array among the arguments shows that the caller has the flag on, so then nothing changes.
+    """
+    raw = (x for x in jax.tree.leaves(arguments, _is_tensor) if not _is_tensor(x))
+    if not _width.value or _width_for(dtypes_in(list(raw))):
+        yield
+        return
+    outer, _eager.state = _eager.state, get_opaque_trace_state()
+    try:
+        with _scope(Width.NONE):
+            yield
+    finally:
+        _eager.state = outer
+
+
+def _stands_for_eager() -> bool:
+    return _eager.state is not None and not _width.value and _eager.state == get_opaque_trace_state()
+
+
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, TensorBase)
 
 
 def _search(

@@ -164,3 +164,55 @@ def test_an_error_about_dtypes_is_the_one_that_i32_labels_get():
 
     with pytest.raises(dsl.DTypeError, match=r"add needs one dtype, but x1 is f32\[2\] and x2 is i64\[2\]"):
         f(dsl.ones(2), dsl.ones(2, dsl.i64))
+
+
+def raises(call):
+    try:
+        call()
+    except dsl.TensorTypeError:
+        return True
+    return False
+
+
+UNCOMPILED = {
+    "operators": (lambda x: dsl.sort(x * 2)[::-1] + x.sum(), False),
+    "raw code": (lambda x: Tensor(x.array * 2), True),
+    "JAX's own vmap": (jax.vmap(lambda x: x * 2), True),
+    "raw code in our vmap": (dsl.vmap(lambda x: Tensor(x.array * 2)), False),
+    "our scan": (lambda x: dsl.scan(lambda total, x: (total + x, total), x.sum(), x)[1], False),
+    "an ONNX operator": (lambda x: dsl.onnx.opset(14).Add(x, x), False),
+}
+
+
+@pytest.mark.filterwarnings("ignore:Explicitly requested dtype")
+@pytest.mark.parametrize("kind", [Int64, Float64])
+@pytest.mark.parametrize("name", UNCOMPILED)
+def test_a_proof_has_the_settings_of_the_call(name, kind):
+    compute, narrows = UNCOMPILED[name]
+
+    def f(x: kind[Tensor, "n"]) -> kind[Tensor, "n"]:
+        return compute(x)
+
+    x = dsl.ones(3, dsl.i64 if kind is Int64 else dsl.f64)
+
+    assert raises(lambda: dsl.typed(f, prove=False)(x)) == narrows
+    assert dsl.check(f).verdict == ("refuted" if narrows else "proved")
+    assert dsl.check(dsl.jit(f)).verdict == "proved"
+    assert dsl.jit(f)(x).dtype == x.dtype
+
+
+def test_a_typed_function_of_raw_f64_code_runs_under_jit():
+    @dsl.typed
+    def sinc(x: Float64[Tensor, "n"]) -> Float64[Tensor, "n"]:
+        return Tensor(jnp.sinc(x.array))
+
+    result = dsl.jit(lambda x: sinc(x))(dsl.tensor([0.3], dsl.f64))
+
+    assert result.item() == pytest.approx(np.sinc(0.3), rel=1e-14)
+
+
+def test_a_function_of_raw_f64_arrays_is_proved_as_its_callers_run_it():
+    def sinc(x: Float64[jax.Array, "n"]) -> Float64[jax.Array, "n"]:
+        return jnp.sinc(x)
+
+    assert dsl.check(sinc).verdict == "proved"

@@ -24,7 +24,7 @@ from dsl._checker.trace.lemmas import Lemmas
 from dsl._checker.trace.path import SymbolicPath, TooManyBranches
 from dsl._compat.frames import Owner, Site, is_installed, owner_of, traceback_entries
 from dsl._compat.symbolic import active_path, watching
-from dsl._core.precision import as_body, flag_on_if_widened, widening_afresh
+from dsl._core.precision import as_body, as_if_eager, flag_on_if_widened, is_transformed, widening_afresh
 from dsl._core.proof import checks_running, state
 from dsl._core.records import is_record_class
 from dsl._core.sizes import describe, is_symbolic
@@ -97,6 +97,7 @@ def _run(
     result = Trace()
     ints = {name: sizes[name] - sizes[f"-{name}"] for name in case.ints if name not in numbers}
     floats = [name for name in case.floats if name not in numbers]
+    is_eager = not (signature.is_compiled or is_transformed())
 
     def run(arrays: list[Any], scalars: list[Any]) -> list[Any]:
         inputs = Inputs(arrays, sizes, numbers | ints | dict(zip(floats, scalars, strict=True)))
@@ -108,7 +109,10 @@ def _run(
             with _observing(signature, observer):
                 built = {name: build(inputs) for name, build in case.arguments.items()}
                 call = functools.partial(call_checked, signature, built, result)
-                value = state.reuse(known_as, ((*built.values(),), {}), call) if known_as and state.reuse else call()
+                if known_as and state.reuse:
+                    call = functools.partial(state.reuse, known_as, ((*built.values(),), {}), call)
+                with as_if_eager(built) if is_eager else contextlib.nullcontext():
+                    value = call()
             return [leaf for leaf in jax.tree.leaves(value) if isinstance(leaf, jax.core.Tracer)]
         except (Exception, SystemExit, TooManyBranches) as error:
             result.claim, result.arrays = getattr(active_path(), "last_claim", None), arrays
