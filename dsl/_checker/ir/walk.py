@@ -7,7 +7,8 @@ import numpy as np
 from jax.extend.core import Literal
 
 from dsl._checker.ir.program import Step, Value
-from dsl._compat.frames import Owner, Site, owner_of
+from dsl._compat.frames import Site
+from dsl._compat.jaxprs import frames_of, opened
 
 _CALLS = frozenset(
     {"jit", "pjit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat", "remat2"}
@@ -26,7 +27,7 @@ class _Frames:
         self.outer = outer
 
     def stack(self) -> Iterator[Site | str]:
-        yield from _own_frames(self.equation)
+        yield from frames_of(self.equation)
         if self.outer is not None:
             if "name" in self.outer.equation.params:
                 yield str(self.outer.equation.params["name"])
@@ -38,47 +39,15 @@ class _Frames:
         return self.outer is not None and self.outer.is_derivative()
 
 
-def _own_frames(equation: Any) -> Iterator[Site]:
-    """The frames inside the trace that made an equation. Traces are cached, so the rest may be an earlier caller's."""
-    traceback = equation.source_info.traceback
-    if traceback is not None:
-        for code, lasti in zip(*traceback.raw_frames(), strict=True):
-            if code.co_name.startswith("trace_to_jaxpr") and owner_of(code.co_filename) is Owner.JAX:
-                return
-            yield Site(code, lasti)
-
-
-def stacks(closed: Any) -> Iterator[Iterator[Site]]:
-    """The frames of each equation, innermost first."""
-    return map(_own_frames, equations(closed))
-
-
-def equations(closed: Any) -> Iterator[Any]:
-    """The equations of a trace, at any depth. Sizes may be symbolic."""
-    pending, seen = [_open(closed)], set()
-    for jaxpr in pending:
-        for equation in jaxpr.eqns:
-            yield equation
-            for param in equation.params.values():
-                for inner in param if isinstance(param, tuple) else (param,):
-                    if hasattr(inner, "eqns") and id(inner) not in seen:
-                        seen.add(id(inner))
-                        pending.append(_open(inner))
-
-
 def flatten(closed: Any) -> list[Step]:
     """The steps of a trace at concrete sizes, each after those that make its inputs."""
     reader = _Reader()
-    arguments = [_value(variable) for variable in _open(closed).invars]
+    arguments = [_value(variable) for variable in opened(closed).invars]
     for argument in arguments:
         argument.is_data = bool(argument.kind)
     for result in reader.read(closed, arguments, None, False):
         result.is_result = True
     return reader.steps
-
-
-def _open(closed: Any) -> Any:
-    return getattr(closed, "jaxpr", closed)
 
 
 def _value(variable: Any, literal: Any = None) -> Value:
@@ -106,7 +75,7 @@ class _Reader:
         self.steps: list[Step] = []
 
     def read(self, closed: Any, arguments: Sequence[Value], outer: _Frames | None, may_not_run: bool) -> list[Value]:
-        jaxpr = _open(closed)
+        jaxpr = opened(closed)
         known = dict(zip(jaxpr.invars, arguments, strict=True))
         for variable, constant in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=False):
             known[variable] = _value(variable, constant)
@@ -146,14 +115,14 @@ class _Reader:
         params, results = frames.equation.params, frames.equation.outvars
         if name in _CALLS or name == "scan":
             body = params.get("jaxpr", params.get("call_jaxpr"))
-            if body is None or (len(_open(body).invars), len(_open(body).outvars)) != (len(inputs), len(results)):
+            if body is None or (len(opened(body).invars), len(opened(body).outvars)) != (len(inputs), len(results)):
                 return None
             if name == "scan":
                 return self._scan(body, inputs, frames, may_not_run or params["length"] == 0)
             return self.read(body, inputs, frames, may_not_run)
         if name == "while":
             body = params["body_jaxpr"]
-            variables = _open(body).invars
+            variables = opened(body).invars
             fixed = len(variables) - len(results)
             inputs = inputs[len(inputs) - len(variables) :]
             carry = self._carry(inputs[fixed:], variables[fixed:], inputs, frames)
@@ -166,13 +135,13 @@ class _Reader:
 
     def _scan(self, body: Any, inputs: list[Value], frames: _Frames, may_not_run: bool) -> list[Value]:
         # JAX's versions spell the numbers of operands differently, but ranks tell them: what is scanned has one more.
-        variables, results = _open(body).invars, frames.equation.outvars
+        variables, results = opened(body).invars, frames.equation.outvars
         whole = sum(len(x.shape) == len(_value(v).shape) for x, v in zip(inputs, variables, strict=True))
-        carried = sum(_value(a).shape == _value(b).shape for a, b in zip(results, _open(body).outvars, strict=True))
+        carried = sum(_value(a).shape == _value(b).shape for a, b in zip(results, opened(body).outvars, strict=True))
         fixed = whole - carried
         carry = self._carry(inputs[fixed:whole], variables[fixed:whole], inputs, frames)
-        for counter, variable, following in zip(carry, variables[fixed:whole], _open(body).outvars, strict=False):
-            stride = _stride(_open(body), variable, following) if counter.kind == "i" and not counter.shape else None
+        for counter, variable, following in zip(carry, variables[fixed:whole], opened(body).outvars, strict=False):
+            stride = _stride(opened(body), variable, following) if counter.kind == "i" and not counter.shape else None
             if stride is not None and counter.source is not None:
                 counter.source.params = {"stride": stride, "length": frames.equation.params["length"]}
                 counter.is_data = counter.source.inputs[0].is_data

@@ -2,13 +2,13 @@
 
 import contextlib
 from collections.abc import Callable, Iterable
-from types import CodeType
 
 from jax.extend.core import ClosedJaxpr
 
 from dsl._checker.ir import walk
 from dsl._checker.ir.calls import line_of
 from dsl._checker.ir.program import Program
+from dsl._checker.ir.sizing import Sizing
 from dsl._checker.lint import (
     broadcasts,
     einsums,
@@ -23,9 +23,8 @@ from dsl._checker.lint import (
     wrapping,
 )
 from dsl._checker.lint.finding import Fault, Finding
-from dsl._compat.frames import Owner, owner_of
 
-__all__ = ["Finding", "find_warnings", "user_sites"]
+__all__ = ["Finding", "find_warnings"]
 
 Rule = Callable[[Program], Iterable[Fault]]
 
@@ -56,35 +55,19 @@ _AT_GENERIC_SIZES: tuple[Rule, ...] = (
 _TOLERATED: tuple[type[Exception], ...] = (Exception,)
 
 
-def find_warnings(jaxpr: ClosedJaxpr, name_size: Callable[[int], str], *, generic: bool, home: str) -> list[Finding]:
+def find_warnings(jaxpr: ClosedJaxpr, sizing: Sizing, home: str) -> list[Finding]:
     """The warnings for a trace at concrete sizes, at most one of a code for each line.
 
-    With `generic`, equal sizes mean the same dimension and a size of 1 is written in the program.
-    `name_size` spells a size in the signature's names, and `home` is the file of the checked function.
+    `home` is the file of the checked function.
     """
     findings: dict[tuple[str, str, int | None], Finding] = {}
     with contextlib.suppress(*_TOLERATED):
-        program = Program(walk.flatten(jaxpr), name_size, home)
-        for rule in _AT_ANY_SIZES + (_AT_GENERIC_SIZES if generic else ()):
+        program = Program(walk.flatten(jaxpr), lambda size: sizing.space.show(sizing.expression(size)), home)
+        for rule in _AT_ANY_SIZES + (_AT_GENERIC_SIZES if sizing.is_generic else ()):
             with contextlib.suppress(*_TOLERATED):
                 for step, code, message, notes in rule(program):
                     site = step.call.site(home)
                     if site is not None and not step.frames.is_derivative():
                         place = (code, site.code.co_filename, line_of(site))
-                        findings.setdefault(place, Finding(code, message, notes, site))
+                        findings.setdefault(place, Finding(code, message, notes, site, sizing.sample))
     return list(findings.values())
-
-
-def user_sites(jaxpr: ClosedJaxpr) -> tuple[set[CodeType], bool]:
-    """The user's code that took part in a trace, and whether any of it called JAX other than through an operator."""
-    codes: dict[int, CodeType] = {}  # by identity, since hashing a code object hashes all of its parts
-    calls_jax = False
-    for stack in walk.stacks(jaxpr):
-        in_jax = True
-        for code, _ in stack:
-            owner = owner_of(code.co_filename)
-            if owner is Owner.USER:
-                codes[id(code)] = code
-                calls_jax |= in_jax
-            in_jax &= owner in (Owner.JAX, Owner.PYTHON)
-    return set(codes.values()), calls_jax

@@ -13,6 +13,7 @@ class Finding(NamedTuple):
     message: str
     notes: tuple[str, ...]
     site: Site
+    sizes: dict[str, int]
 
 
 class Fault(NamedTuple):

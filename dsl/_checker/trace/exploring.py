@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 from dsl._checker import lint
 from dsl._checker.blind_spots import blind_spot
 from dsl._checker.case import Case
+from dsl._checker.ir.sizing import Sizing
+from dsl._checker.ir.sources import user_codes
 from dsl._checker.pairing import is_stated
 from dsl._checker.report.places import place_of
 from dsl._checker.trace.failures import Failure, Kind, failure_of
 from dsl._checker.trace.path import SymbolicPath, TooManyBranches
 from dsl._checker.trace.subject import Subject
 from dsl._checker.trace.tracing import Trace, has_indexing
-from dsl._checker.trace.witnesses import Namer, Sizes, admitted, is_generic, witnesses
+from dsl._checker.trace.witnesses import Sizes, admitted, is_generic, witnesses
 from dsl._compat.symbolic import SizeAsNumber
 from dsl._sizes.expressions import Expr, names_in
 from dsl._sizes.polynomials import expand
@@ -145,7 +147,7 @@ class Explorer:
         obstacle = path.obstacle
         self._is_endless |= isinstance(result.error, TooManyBranches)
         if failure is None:
-            codes, calls_jax = lint.user_sites(result.jaxpr)
+            codes, calls_jax = user_codes(result.jaxpr)
             obstacle = (
                 obstacle
                 or path.minor_obstacle
@@ -212,12 +214,15 @@ class Explorer:
             generic = generic_left > 0 and is_generic(named, plain)
             generic_left -= generic
             if self.subject.warns and not (self.case.guesses or self.case.apart or self._has_tied):
-                self._find_warnings(result, Namer(named, plain, self.subject.constants) if generic else None, plain)
+                self._find_warnings(
+                    result,
+                    dataclasses.replace(Sizing.concrete(named, plain, self.subject.constants), is_generic=generic),
+                )
 
-    def _find_warnings(self, result: Trace, namer: Namer | None, sizes: Sizes) -> None:
-        generic, home = namer is not None, self.subject.code.co_filename
+    def _find_warnings(self, result: Trace, sizing: Sizing) -> None:
+        generic, sizes, home = sizing.is_generic, sizing.sample, self.subject.code.co_filename
         is_guessed = self.case.loose_among(sizes) or None in self.case.ints.values()
-        for finding in lint.find_warnings(result.jaxpr, namer or str, generic=generic, home=home):
+        for finding in lint.find_warnings(result.jaxpr, sizing, home):
             if not (is_guessed and finding.code == "index-range"):
                 self.subject.warnings.setdefault((finding.code, finding.site, generic), (finding, sizes, generic))
 
@@ -237,8 +242,8 @@ class Explorer:
         if seen.failure.guards_a_result and seen.failure.site and (names := self.equated(seen)):
             message = f"this assertion on a computed array holds only if {names[0]} == {names[1]}"
             repair = "if they are one dimension, give them one name; if not, an axis above is misplaced"
-            finding = lint.Finding("narrowing-assert", message, (repair,), seen.failure.site)
             sizes = {name: seen.sizes[name] for name in self.case.names}
+            finding = lint.Finding("narrowing-assert", message, (repair,), seen.failure.site, sizes)
             self.subject.warnings.setdefault((finding.code, finding.site, True), (finding, sizes, True))
         if seen.failure.kind is Kind.REFUSED:
             self._give_up(f"it refuses some arguments that its signature admits ({seen.failure})")

@@ -17,12 +17,12 @@ import jax
 import jax.numpy as jnp
 
 from dsl._checker.case import Case, Inputs
-from dsl._checker.ir.walk import equations
 from dsl._checker.report.places import place_of
 from dsl._checker.trace.deadline import deadline, memory_limit
 from dsl._checker.trace.lemmas import Lemmas
 from dsl._checker.trace.path import SymbolicPath, TooManyBranches
 from dsl._compat.frames import Owner, Site, is_installed, owner_of, traceback_entries
+from dsl._compat.jaxprs import equations
 from dsl._compat.symbolic import active_path, watching
 from dsl._core.precision import as_body, as_if_eager, flag_on_if_widened, is_transformed, widening_afresh
 from dsl._core.proof import checks_running, state

@@ -12,6 +12,8 @@ import pytest
 
 import dsl
 from dsl._checker import lint
+from dsl._checker.ir.sizing import Sizing
+from dsl._sizes.space import Space
 
 PRIMES = (11, 13, 17, 19, 23, 29, 31, 37, 41)
 
@@ -30,25 +32,19 @@ def trace(arguments, function, primes=PRIMES):
         dtype = np.dtype(getattr(dsl, {"": "f32", "bool": "bool_"}.get(element, element)))
         return jax.ShapeDtypeStruct([math.prod(map(size, axis.split("*"))) for axis in shape.split()], dtype)
 
-    def name_size(number):
-        names = []
-        for name, prime in sizes.items():
-            while prime > 1 and number and number % prime == 0:
-                names.append(name)
-                number //= prime
-        return "*".join([str(number)] * (number != 1 or not names) + names)
-
     arrays = [build(argument.strip()) for argument in arguments.split(",")]
     wanted = [size(name) for name in list(inspect.signature(function).parameters)[len(arrays) :]]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return jax.make_jaxpr(lambda *given: function(*given, *wanted))(*arrays), name_size
+        return jax.make_jaxpr(lambda *given: function(*given, *wanted))(*arrays), Sizing.concrete(
+            Space(dict.fromkeys(sizes, 1)), sizes, ()
+        )
 
 
 def findings(arguments, function, primes=PRIMES, generic=True, home=__file__):
-    jaxpr, name_size = trace(arguments, function, primes)
+    jaxpr, sizing = trace(arguments, function, primes if generic else range(1, 9))
     with mock.patch.object(lint, "_TOLERATED", ()):  # a rule that crashes must not pass for a quiet one
-        return lint.find_warnings(jaxpr, name_size, generic=generic, home=home)
+        return lint.find_warnings(jaxpr, sizing, home)
 
 
 def codes(arguments, function, **options):

@@ -18,9 +18,9 @@ LAYERS = {
 
 
 def calls_to_check(arguments, layer, depth):
-    jaxpr, name_size = trace(arguments, lambda x, y: functools.reduce(layer, [y] * depth, x))
+    jaxpr, sizing = trace(arguments, lambda x, y: functools.reduce(layer, [y] * depth, x))
     with cProfile.Profile() as profile:
-        lint.find_warnings(jaxpr, name_size, generic=True, home=__file__)
+        lint.find_warnings(jaxpr, sizing, __file__)
     return pstats.Stats(profile).total_calls
 
 

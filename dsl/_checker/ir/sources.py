@@ -1,0 +1,23 @@
+"""The user's code behind a trace."""
+
+from types import CodeType
+
+from jax.extend.core import ClosedJaxpr
+
+from dsl._compat.frames import Owner, owner_of
+from dsl._compat.jaxprs import equations, frames_of
+
+
+def user_codes(jaxpr: ClosedJaxpr) -> tuple[set[CodeType], bool]:
+    """The user's code that took part in a trace, and whether any of it called JAX other than through an operator."""
+    codes: dict[int, CodeType] = {}  # by identity, since hashing a code object hashes all of its parts
+    calls_jax = False
+    for equation in equations(jaxpr):
+        in_jax = True
+        for code, _ in frames_of(equation):
+            owner = owner_of(code.co_filename)
+            if owner is Owner.USER:
+                codes[id(code)] = code
+                calls_jax |= in_jax
+            in_jax &= owner in (Owner.JAX, Owner.PYTHON)
+    return set(codes.values()), calls_jax

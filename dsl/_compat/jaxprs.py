@@ -1,0 +1,34 @@
+"""The insides of a jaxpr: its nested jaxprs, and the stack at which each equation was traced."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from dsl._compat.frames import Owner, Site, owner_of
+
+
+def opened(closed: Any) -> Any:
+    """A jaxpr without its constants."""
+    return getattr(closed, "jaxpr", closed)
+
+
+def equations(closed: Any) -> Iterator[Any]:
+    """The equations of a trace, at any depth. Sizes may be symbolic."""
+    pending, seen = [opened(closed)], set()
+    for jaxpr in pending:
+        for equation in jaxpr.eqns:
+            yield equation
+            for param in equation.params.values():
+                for inner in param if isinstance(param, tuple) else (param,):
+                    if hasattr(inner, "eqns") and id(inner) not in seen:
+                        seen.add(id(inner))
+                        pending.append(opened(inner))
+
+
+def frames_of(equation: Any) -> Iterator[Site]:
+    """The frames inside the trace that made an equation. Traces are cached, so the rest may be an earlier caller's."""
+    traceback = equation.source_info.traceback
+    if traceback is not None:
+        for code, lasti in zip(*traceback.raw_frames(), strict=True):
+            if code.co_name.startswith("trace_to_jaxpr") and owner_of(code.co_filename) is Owner.JAX:
+                return
+            yield Site(code, lasti)
