@@ -73,24 +73,9 @@ from dsl._ops.math.logic import (
     logical_xor,
 )
 from dsl._ops.math.products import matmul, outer, tensordot, vecdot
-from dsl._ops.math.reductions import (
-    all,
-    any,
-    argmax,
-    argmin,
-    count_nonzero,
-    cumulative_prod,
-    cumulative_sum,
-    logsumexp,
-    max,
-    mean,
-    min,
-    prod,
-    std,
-    sum,
-    var,
-)
+from dsl._ops.math.reductions import all, any, argmax, argmin, count_nonzero, logsumexp, max, mean, min, std, var
 from dsl._ops.math.sorting import argsort, searchsorted, sort, top_k
+from dsl._ops.math.totals import cumulative_prod, cumulative_sum, prod, sum
 from dsl._ops.math.unary import (
     acos,
     acosh,

@@ -18,7 +18,7 @@ SECTIONS = {
     "Arithmetic": ["arithmetic"],
     "Functions of one element": ["unary"],
     "Comparison and logic": ["comparison", "logic"],
-    "Reductions and scans": ["reductions"],
+    "Reductions and scans": ["reductions", "totals"],
     "Sorting": ["sorting"],
     "Products": ["products"],
     "Patterns": ["operators"],

@@ -59,8 +59,11 @@ class Declaration:
         self.kernel = kernel
         self.name = kernel.__name__
         self.is_built_in = kernel.__module__.startswith(("dsl._ops.", "dsl.random"))
-        self.ignores_values = kernel.__module__.startswith("dsl._ops.math.")
-        """Whether the kernel checks only types. Others also check indices and labels when they are known."""
+
+    def ignores_values(self, dtype: np.dtype[Any]) -> bool:
+        """Whether the kernel checks only types. Others also check indices, labels or divisors when they are known."""
+        reads = dtype.kind in "iu" and getattr(self.kernel, "reads_integers", False)
+        return self.kernel.__module__.startswith("dsl._ops.math.") and not reads
 
     @functools.cached_property
     def hints(self) -> dict[str, Any]:
@@ -197,6 +200,12 @@ def repair(refused: Any, note: str) -> Callable[[Callable[P, Result]], Callable[
         return kernel
 
     return attach
+
+
+def reads_integers(kernel: Callable[P, Result]) -> Callable[P, Result]:
+    """Below `@operator`: the body checks the values of known integers, so an eager call on them may not skip it."""
+    vars(kernel)["reads_integers"] = True
+    return kernel
 
 
 def mixed_dtypes(name: str, first_name: str, first: Any, second_name: str, second: Any) -> DTypeError:

@@ -35,7 +35,7 @@ def _compile_whole(kernel: Callable[..., Any]) -> Callable[..., Any]:
 def checked_call(declaration: "Declaration") -> Callable[..., Any]:
     kernel = declaration.kernel
     arity = _fixed_arity(kernel)
-    whole: Any = _compile_whole(kernel) if arity in (1, 2) and declaration.ignores_values else None
+    whole: Any = _compile_whole(kernel) if arity in (1, 2) and declaration.is_built_in else None
     routine: set[Any] = set()  # the dtypes of tensors, and the classes of other arguments, in calls that passed
     eager: dict[Any, type] = {}  # for each dtype that goes to `whole`, the class of arrays that are not traced
 
@@ -43,7 +43,7 @@ def checked_call(declaration: "Declaration") -> Callable[..., Any]:
         result = declaration.run_checked(args, kwargs)
         if key is not None and declaration.is_routine(args, kwargs):
             routine.add(key)
-            if whole is not None and _suits_whole(args, result):
+            if whole is not None and _suits_whole(args, result) and declaration.ignores_values(args[0].dtype):
                 eager[args[0].dtype] = type(args[0].array)
         return result
 

@@ -13,12 +13,13 @@ from dsl._core.frames import boundary
 from dsl._core.sizes import is_symbolic
 from dsl._core.spellings import no_attribute
 from dsl._core.tensor import TensorBase, tensor_of
-from dsl._ops.variables import Axes, Axis, E, NumpyDType, R, Scalar
-from typeclasses import Element, Inexact, Integral, Numeric, Real, bool_, c64, c128, f32, f64, i32
+from dsl._ops.variables import Axes, Axis, E, N, NumpyDType, R, Scalar
+from typeclasses import Element, Inexact, Integral, Numeric, Real, bool_, c64, c128, f32, f64, i32, i64, u32, u64
 
 Element_co = TypeVar("Element_co", bound=Element, covariant=True, default=Any)
 # mypy checks the bound of a variable that is the whole of `self`, but not that of `X` in `self: Tensor[X]`.
 NumericTensor = TypeVar("NumericTensor", bound="Tensor[Numeric]")
+WideTensor = TypeVar("WideTensor", bound="Tensor[Inexact | i32 | i64 | u32 | u64]")
 InexactTensor = TypeVar("InexactTensor", bound="Tensor[Inexact]")
 RealTensor = TypeVar("RealTensor", bound="Tensor[Real]")
 IntegralTensor = TypeVar("IntegralTensor", bound="Tensor[Integral]")
@@ -206,10 +207,18 @@ class Tensor(TensorBase, Generic[Element_co]):
     def __dlpack_device__(self) -> Any:
         return host.dlpack_source(self).__dlpack_device__()
 
+    @overload
+    def sum(self: WideTensor, axis: Axes = None, *, dtype: None = None, keepdims: bool = False) -> WideTensor: ...
+    @overload
+    def sum(self: NumericTensor, axis: Axes = None, *, dtype: type[N], keepdims: bool = False) -> Tensor[N]: ...
+    @overload
+    def sum(
+        self: NumericTensor, axis: Axes = None, *, dtype: NumpyDType | None = None, keepdims: bool = False
+    ) -> Tensor[Any]: ...
     @boundary
-    def sum(self: NumericTensor, axis: Axes = None, *, keepdims: bool = False) -> NumericTensor:
-        """Add up along the given axes, or all of them."""
-        return reductions.sum(self, axis, keepdims=keepdims)  # type: ignore[return-value]
+    def sum(self, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Any:
+        """Add up along the given axes, or all of them. Integers of 8 and 16 bits give 32, unless `dtype` is given."""
+        return totals.sum(self, axis, dtype=dtype, keepdims=keepdims)
 
     @boundary
     def mean(self: InexactTensor, axis: Axes = None, *, keepdims: bool = False) -> InexactTensor:
@@ -305,7 +314,7 @@ jax.tree_util.register_dataclass(Tensor, data_fields=["array"], meta_fields=[])
 # The one import cycle: methods call operators, and operators' signatures need `Tensor`.
 from dsl._ops import declare, display, host, mapping, notebook  # noqa: E402
 from dsl._ops.layout import arguments, indexing, moving, selection, shaping  # noqa: E402
-from dsl._ops.math import arithmetic, comparison, logic, products, reductions  # noqa: E402
+from dsl._ops.math import arithmetic, comparison, logic, products, reductions, totals  # noqa: E402
 
 
 def _reflected(operator: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:

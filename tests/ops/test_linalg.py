@@ -4,6 +4,7 @@ import numpy as np
 
 import dsl
 from dsl import f32
+from tests.ops.extremes import widening
 from tests.ops.harness import Case, T, operator_tests
 
 
@@ -45,7 +46,7 @@ CASES = [
     Case(dsl.tensordot, np.tensordot, T("a b c"), T("b c d"), returns="a d"),
     Case(dsl.tensordot, np.tensordot, T("a b c"), T("c d a"), ((0, 2), (2, 0)), dtypes=f32, returns="b d"),
     Case(dsl.tensordot, np.tensordot, T("a b"), T("c"), 0, dtypes=f32, returns="a b c"),
-    Case(dsl.trace, np.linalg.trace, T("a b b"), returns="a"),
+    Case(dsl.trace, widening(np.linalg.trace), T("a b b"), returns="a"),
     Case(dsl.diagonal, np.linalg.diagonal, T("a b b"), returns="a b"),
     Case(dsl.diagonal, np.linalg.diagonal, T("b c"), offset=-1, dtypes=f32),
     Case(dsl.vector_norm, np.linalg.vector_norm, T("a b"), axis=1, returns="a"),

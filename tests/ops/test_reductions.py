@@ -3,7 +3,8 @@ import pytest
 
 import dsl
 from dsl import f32, i32
-from tests.ops.harness import Case, Size, T, operator_tests
+from tests.ops.extremes import widening
+from tests.ops.harness import Case, DType, Size, T, operator_tests
 
 
 def indices(function):
@@ -35,9 +36,12 @@ def argsort(x, axis=-1, descending=False):
 
 
 CASES = [
+    Case(dsl.sum, widening(np.sum), T("a b c"), 1, returns="a c"),
+    Case(dsl.prod, widening(np.prod), T("a b c"), 1, returns="a c"),
+    Case(dsl.sum, np.sum, T("a b c", 0, 9), 1, dtype=DType(), dtypes=dsl.u8, returns="a c"),
     *[
         Case(getattr(dsl, name), getattr(np, name), T("a b c"), 1, returns="a c")
-        for name in ["sum", "prod", "mean", "var", "std", "max", "min", "argmax", "argmin"]
+        for name in ["mean", "var", "std", "max", "min", "argmax", "argmin"]
     ],
     Case(dsl.logsumexp, logsumexp, T("a b c"), (0, -1), keepdims=True, returns="1 b 1"),
     Case(dsl.all, np.all, T("a b", then=with_a_zero), 1, returns="a"),
@@ -50,9 +54,9 @@ CASES = [
     Case(dsl.argmax, np.argmax, T("a b"), dtypes=f32, returns=""),
     Case(dsl.argmax, np.argmax, T("a b"), keepdims=True, dtypes=f32, returns="1 1"),
     Case(dsl.argmin, np.argmin, T("a b"), 0, keepdims=True, dtypes=f32, returns="1 b"),
-    Case(dsl.cumulative_sum, np.cumulative_sum, T("a b"), axis=1, returns="a b"),
-    Case(dsl.cumulative_prod, np.cumulative_prod, T("a b"), axis=0, returns="a b"),
-    Case(dsl.cumulative_sum, np.cumulative_sum, T("c"), include_initial=True, dtypes=i32, returns="c+1"),
+    Case(dsl.cumulative_sum, widening(np.cumulative_sum), T("a b"), axis=1, returns="a b"),
+    Case(dsl.cumulative_prod, widening(np.cumulative_prod), T("a b"), axis=0, returns="a b"),
+    Case(dsl.cumulative_sum, widening(np.cumulative_sum), T("c"), include_initial=True, dtypes=i32, returns="c+1"),
     Case(dsl.sort, np.sort, T("c b"), 0, returns="c b"),
     Case(dsl.sort, lambda x, descending: -np.sort(-x), T("a c"), descending=True, dtypes=f32),
     Case(dsl.argsort, lambda x: np.argsort(x, stable=True), T("a c"), returns="a c"),

@@ -1,13 +1,16 @@
 """Elementwise arithmetic."""
 
+import functools
 from typing import Any, overload
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from dsl._core.sizes import describe, is_size, is_symbolic
-from dsl._ops.declare import compiled, operator, repair
-from dsl._ops.operands import operands
+from dsl._ops.declare import compiled, operator, reads_integers, repair
+from dsl._ops.operands import operands, widen_half
 from dsl._ops.tensor import Tensor
 from dsl._ops.variables import F, N, Ordered, R, Scalar, X
 from typeclasses import DTypeError, Integral, Numeric, bool_, c64, c128, f32, f64
@@ -18,7 +21,9 @@ _multiply = compiled(jnp.multiply)
 _negative = compiled(jnp.negative)
 _maximum = compiled(jnp.maximum)
 _minimum = compiled(jnp.minimum)
-_integer_pow = compiled(lax.integer_pow, "y")
+
+_MOST_FACTORS = 32
+"""Multiplying a float out loses a bit with each doubling of the exponent."""
 
 
 @operator
@@ -53,29 +58,52 @@ def divide(x1: Tensor[X] | Scalar, x2: Tensor[X] | Scalar, /) -> Tensor[X]:
 
 
 @operator
+@reads_integers
 def floor_divide(x1: Tensor[R] | Scalar, x2: Tensor[R] | Scalar, /) -> Tensor[R]:
-    """Divide and round towards minus infinity: `x1 // x2`. Where an integer tensor `x2` is 0, any value results."""
-    _require_divisor("floor_divide", x1, x2)
-    return Tensor(jnp.floor_divide(*operands("floor_divide", x1, x2)))
+    """Divide and round towards minus infinity: `x1 // x2`.
+
+    An integer divisor of 0 is a `ZeroDivisionError`. If it is traced, the result is 0, as in NumPy.
+    """
+    dividend, divisor = division_operands("floor_divide", x1, x2)
+    quotient = jnp.floor_divide(dividend, divisor)
+    is_unchecked = divisor.dtype.kind in "iu" and not is_size(x2) and not _is_readable(divisor)
+    return Tensor(jnp.where(divisor == 0, 0, quotient) if is_unchecked else quotient)
 
 
 @operator
+@reads_integers
 def remainder(x1: Tensor[R] | Scalar, x2: Tensor[R] | Scalar, /) -> Tensor[R]:
-    """The remainder of `floor_divide`, with the sign of `x2`: `x1 % x2`."""
-    _require_divisor("remainder", x1, x2)
-    return Tensor(jnp.remainder(*operands("remainder", x1, x2)))
+    """The remainder of `floor_divide`, with the sign of `x2`: `x1 % x2`. A divisor of 0 is treated as there."""
+    return Tensor(jnp.remainder(*division_operands("remainder", x1, x2)))
 
 
-def _require_divisor(name: str, x1: Any, x2: Any) -> None:
-    if is_size(x2) and x2 == 0 and isinstance(x1, Tensor) and x1.dtype.kind in "iu":
-        raise ZeroDivisionError(f"{name} cannot divide {describe(x1)} by 0: integers have no infinity")
+def division_operands(name: str, x1: Any, x2: Any) -> tuple[Any, Any]:
+    """`operands`, once no integer divisor that is known is 0."""
+    dividend, divisor = operands(name, x1, x2)
+    if divisor.dtype.kind not in "iu":
+        return dividend, divisor
+    if not isinstance(x2, Tensor):
+        if not isinstance(x2, jax.core.Tracer) and x2 == 0:
+            raise ZeroDivisionError(f"{name} cannot divide {describe(x1)} by 0: integers have no infinity")
+    elif _is_readable(divisor) and not np.asarray(divisor).all():
+        raise ZeroDivisionError(
+            f"{name} cannot divide by {describe(x2)}, which holds a 0: integers have no infinity\n"
+            "  = to pass over those elements, divide by `dsl.where(d == 0, 1, d)`"
+        )
+    return dividend, divisor
+
+
+def _is_readable(array: Any) -> bool:
+    return not isinstance(array, jax.core.Tracer) and getattr(array, "is_fully_addressable", True)
 
 
 @operator
+@reads_integers
 def pow(x1: Tensor[N] | Scalar, x2: Tensor[N] | Scalar, /) -> Tensor[N]:
-    """Raise to a power: `x1 ** x2`. An `int` exponent becomes multiplications, so `x ** 2` costs what `x * x` does.
+    """Raise to a power: `x1 ** x2`. A small `int` exponent becomes multiplications: `x ** 2` costs what `x * x` does.
 
-    Integers have no negative powers: a scalar one is an error, and one in a tensor gives any value.
+    Integers wrap round. A negative power of an integer is an error. If the power is traced, the result is the
+    fraction rounded towards 0.
     """
     if isinstance(x1, Tensor) and is_size(x2):
         if x1.dtype.kind in "iu" and x2 < 0:
@@ -85,8 +113,37 @@ def pow(x1: Tensor[N] | Scalar, x2: Tensor[N] | Scalar, /) -> Tensor[N]:
                 code="scalar-dtype",
             )
         if not is_symbolic(x2):
-            return Tensor(_integer_pow(x1.array, int(x2)))
-    return Tensor(jnp.power(*operands("pow", x1, x2)))
+            return Tensor(_fixed_power(x1.array, int(x2)))
+    base, exponent = operands("pow", x1, x2)
+    if base.dtype.kind not in "iu":
+        return Tensor(jnp.power(base, exponent))
+    if _is_readable(exponent) and (least := np.asarray(exponent).min(initial=0)) < 0:
+        raise ValueError(
+            f"pow cannot raise integers to the negative power {least}\n  = convert the tensors with `.astype(dsl.f32)`"
+        )
+    return Tensor(_integer_power(base, exponent))
+
+
+@functools.partial(jax.jit, static_argnums=1, inline=True)
+def _fixed_power(base: jax.Array, exponent: int) -> jax.Array:
+    if 0 <= exponent <= 2:
+        return lax.integer_pow(base, exponent)
+    wide = widen_half(base)
+    if not jnp.issubdtype(wide.dtype, jnp.floating) or -_MOST_FACTORS <= exponent <= _MOST_FACTORS:
+        return lax.integer_pow(wide, exponent).astype(base.dtype)
+    magnitude = jnp.abs(wide) ** float(exponent)  # as a float, a large exponent may lose its parity
+    return (jnp.where(jnp.signbit(wide), -magnitude, magnitude) if exponent % 2 else magnitude).astype(base.dtype)
+
+
+@jax.jit
+def _integer_power(base: jax.Array, exponent: jax.Array) -> jax.Array:
+    """Square and multiply over every bit of the exponent. `jnp.power` reads only the lowest six."""
+    base, exponent = jnp.broadcast_arrays(base, exponent)
+    result, square = jnp.ones_like(base), base
+    for bit in range(8 * base.dtype.itemsize):
+        result = jnp.where((exponent >> bit) & 1 == 1, result * square, result)
+        square = square * square
+    return jnp.where((exponent < 0) & (jnp.abs(base) != 1), 0, result)
 
 
 @operator

@@ -11,10 +11,11 @@ from jax import lax
 from dsl._core.sizes import describe, is_size, is_symbolic, max_size, min_size, surely_equal
 from dsl._ops.axes import require_elements, resolve_axes
 from dsl._ops.declare import compiled, operator
-from dsl._ops.operands import broadcast_shape
+from dsl._ops.math.totals import total_dtype
+from dsl._ops.operands import broadcast_shape, widen_half
 from dsl._ops.tensor import Tensor
-from dsl._ops.variables import Axes, E, F, Factorable, N
-from typeclasses import Inexact, ShapeError, c64, c128, f32, f64
+from dsl._ops.variables import Axes, E, F, Factorable, N, NumpyDType, Wide
+from typeclasses import Inexact, Numeric, ShapeError, c64, c128, f32, f64
 
 
 # The fields that are bare tensors are real, even for complex matrices.
@@ -39,9 +40,15 @@ class Slogdet(NamedTuple, Generic[Factorable]):
     logabsdet: Tensor
 
 
+@overload
+def trace(x: Tensor[Wide], /, *, dtype: None = None) -> Tensor[Wide]: ...
+@overload
+def trace(x: Tensor[Numeric], /, *, dtype: type[N]) -> Tensor[N]: ...
+@overload
+def trace(x: Tensor[Numeric], /, *, dtype: NumpyDType | None = None) -> Tensor[Any]: ...
 @operator
-def trace(x: Tensor[N], /) -> Tensor[N]:
-    """Sum the diagonal of each square matrix.
+def trace(x: Tensor[Numeric], /, *, dtype: type[N] | NumpyDType | None = None) -> Tensor[Any]:
+    """Sum the diagonal of each square matrix. The result's dtype is that of `sum`.
 
     >>> dsl.trace(dsl.tensor([[1, 2], [3, 4]]))
     i32[] 5
@@ -50,8 +57,9 @@ def trace(x: Tensor[N], /) -> Tensor[N]:
     dsl.ShapeError: trace needs square matrices, but x is i32[2 3]
     """
     _require_square("trace", x)
+    total = total_dtype("trace", x, dtype)
     # JAX widens integers unless it is given a dtype, and sums 16-bit floats in 32 bits only if it is not.
-    return Tensor(jnp.trace(x.array, axis1=-2, axis2=-1, dtype=x.dtype if x.dtype.kind in "iu" else None))
+    return Tensor(jnp.trace(x.array.astype(total), axis1=-2, axis2=-1, dtype=total if total.kind in "iu" else None))
 
 
 @operator
@@ -86,7 +94,7 @@ def vector_norm(x: Tensor[Inexact], /, axis: Axes = None, *, keepdims: bool = Fa
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3), inline=True)
 def _vector_norm(array: jax.Array, axes: tuple[int, ...], keepdims: bool, ord: Any) -> jax.Array:
-    wide = array.astype(jnp.float32) if array.dtype == jnp.float16 else array  # 256 squared overflows f16
+    wide = widen_half(array)
     return jnp.linalg.vector_norm(wide, axis=axes, keepdims=keepdims, ord=ord).astype(jnp.finfo(array.dtype).dtype)
 
 

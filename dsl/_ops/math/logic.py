@@ -59,11 +59,11 @@ def bitwise_invert(x: Tensor[Bits], /) -> Tensor[Bits]:
 
 @operator
 def bitwise_left_shift(x1: Tensor[I] | Scalar, x2: Tensor[I] | Scalar, /) -> Tensor[I]:
-    """Shift bits towards the high end: `x1 << x2`."""
+    """Shift bits towards the high end: `x1 << x2`. A count outside the dtype's width shifts them all out."""
     return Tensor(jnp.bitwise_left_shift(*operands("bitwise_left_shift", x1, x2)))
 
 
 @operator
 def bitwise_right_shift(x1: Tensor[I] | Scalar, x2: Tensor[I] | Scalar, /) -> Tensor[I]:
-    """Shift bits towards the low end, keeping the sign: `x1 >> x2`."""
+    """Shift bits towards the low end, keeping the sign: `x1 >> x2`. A count outside the width leaves 0 or -1."""
     return Tensor(jnp.bitwise_right_shift(*operands("bitwise_right_shift", x1, x2)))

@@ -1,4 +1,4 @@
-"""Reductions and scans."""
+"""Statistics, extremes and counts along axes."""
 
 import functools
 from collections.abc import Callable
@@ -8,30 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from dsl._core.sizes import describe
 from dsl._ops.axes import require_elements, resolve_axes, resolve_axis
-from dsl._ops.declare import operator, repair
+from dsl._ops.declare import operator
+from dsl._ops.operands import widen_half
 from dsl._ops.tensor import Tensor
-from dsl._ops.variables import Axes, Axis, F, N, Ordered, X
-from typeclasses import Numeric, ShapeError, bool_, i32
-
-
-@operator
-@repair(bool_, "to count the true elements, use `dsl.count_nonzero`")
-def sum(x: Tensor[N], /, axis: Axes = None, *, keepdims: bool = False) -> Tensor[N]:
-    """Add up the elements along `axis`, or all of them. The dtype stays, so a narrow integer can wrap round.
-
-    >>> dsl.sum(dsl.tensor([[1, 2, 3], [4, 5, 6]]), "row [column]").tolist()
-    [6, 15]
-    """
-    return Tensor(_sum(x.array, resolve_axes("sum", x, axis), keepdims))
-
-
-@operator
-@repair(bool_, "to ask whether every element is true, use `dsl.all`")
-def prod(x: Tensor[N], /, axis: Axes = None, *, keepdims: bool = False) -> Tensor[N]:
-    """Multiply the elements along `axis`, or all of them. The dtype stays."""
-    return Tensor(_prod(x.array, resolve_axes("prod", x, axis), keepdims))
+from dsl._ops.variables import Axes, Axis, F, Ordered, X
+from typeclasses import Numeric, bool_, i32
 
 
 @operator
@@ -49,7 +31,7 @@ def var(x: Tensor[F], /, axis: Axes = None, *, correction: float = 0, keepdims: 
 @operator
 def std(x: Tensor[F], /, axis: Axes = None, *, correction: float = 0, keepdims: bool = False) -> Tensor[F]:
     """The standard deviation along `axis`: the square root of `var`."""
-    return Tensor(jnp.std(x.array, resolve_axes("std", x, axis), correction=correction, keepdims=keepdims))
+    return Tensor(_std(x.array, resolve_axes("std", x, axis), keepdims, correction))
 
 
 @operator
@@ -104,32 +86,10 @@ def count_nonzero(x: Tensor[Numeric | bool_], /, axis: Axes = None, *, keepdims:
     return Tensor(_count(x.array, resolve_axes("count_nonzero", x, axis), keepdims))
 
 
-@operator
-def cumulative_sum(x: Tensor[N], /, axis: Axis | None = None, *, include_initial: bool = False) -> Tensor[N]:
-    """The running sum along `axis`, which a vector can leave out. `include_initial` puts a zero in front.
-
-    >>> dsl.cumulative_sum(dsl.tensor([1, 2, 3]), include_initial=True).tolist()
-    [0, 1, 3, 6]
-    """
-    return Tensor(_scan(jnp.cumulative_sum, x.array, _scanned_axis("cumulative_sum", x, axis), include_initial))
-
-
-@operator
-def cumulative_prod(x: Tensor[N], /, axis: Axis | None = None, *, include_initial: bool = False) -> Tensor[N]:
-    """The running product along `axis`, which a vector can leave out. `include_initial` puts a one in front."""
-    return Tensor(_scan(jnp.cumulative_prod, x.array, _scanned_axis("cumulative_prod", x, axis), include_initial))
-
-
 def _searched_axis(name: str, x: Tensor, axis: Axis | None) -> int | None:
     position = None if axis is None else resolve_axis(name, x, axis)
     require_elements(name, x, tuple(range(x.ndim)) if position is None else (position,))
     return position
-
-
-def _scanned_axis(name: str, x: Tensor, axis: Axis | None) -> int:
-    if axis is None and x.ndim != 1:
-        raise ShapeError(f"{name} needs an axis unless x is a vector, and it is {describe(x)}", code="axis")
-    return 0 if axis is None else resolve_axis(name, x, axis)
 
 
 def _reducer(
@@ -143,8 +103,6 @@ def _reducer(
     return jax.jit(kernel, static_argnums=(1, 2), inline=True)
 
 
-_sum = _reducer(jnp.sum, promote_integers=False)
-_prod = _reducer(jnp.prod, promote_integers=False)
 _mean = _reducer(jnp.mean)
 _max = _reducer(jnp.max)
 _min = _reducer(jnp.min)
@@ -155,16 +113,16 @@ _count = _reducer(lambda array, **options: jnp.sum(array.astype(bool), dtype=jnp
 
 @_reducer
 def _logsumexp(array: jax.Array, **options: Any) -> jax.Array:
-    wide = array.astype(jnp.float32) if array.dtype == jnp.float16 else array  # the sum of 65,520 ones overflows f16
-    return jax.nn.logsumexp(wide, **options).astype(array.dtype)  # type: ignore[no-any-return]
+    return jax.nn.logsumexp(widen_half(array), **options).astype(array.dtype)  # type: ignore[no-any-return]
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2), inline=True)
+def _std(array: jax.Array, axes: tuple[int, ...], keepdims: bool, correction: float) -> jax.Array:
+    # JAX rounds the variance to 16 bits before it takes the root.
+    return jnp.std(widen_half(array), axes, correction=correction, keepdims=keepdims).astype(array.dtype)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 2, 3), inline=True)
 def _index_of(search: Callable[..., jax.Array], array: jax.Array, axis: int | None, keepdims: bool) -> jax.Array:
     index = search(array.ravel(), 0, jnp.int32) if axis is None else search(array, axis, jnp.int32)
     return jnp.expand_dims(index, tuple(range(array.ndim)) if axis is None else axis) if keepdims else index
-
-
-@functools.partial(jax.jit, static_argnums=(0, 2, 3), inline=True)
-def _scan(accumulate: Callable[..., jax.Array], array: jax.Array, axis: int, include_initial: bool) -> jax.Array:
-    return accumulate(array, axis=axis, dtype=array.dtype, include_initial=include_initial)

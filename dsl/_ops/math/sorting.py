@@ -1,6 +1,7 @@
 """Sorting and searching."""
 
 import functools
+import math
 from typing import Generic, Literal, NamedTuple
 
 import jax
@@ -9,7 +10,7 @@ from jax import lax
 
 from dsl._core.sizes import describe, is_size, is_symbolic
 from dsl._ops.axes import resolve_axis
-from dsl._ops.declare import compiled, operator
+from dsl._ops.declare import operator
 from dsl._ops.operands import scalar
 from dsl._ops.tensor import Tensor
 from dsl._ops.variables import Axis, Ordered, R, Scalar
@@ -38,10 +39,17 @@ def argsort(x: Tensor[Ordered], /, axis: Axis = -1, *, descending: bool = False,
 def top_k(x: Tensor[R], /, k: int, axis: Axis = -1) -> TopK[R]:
     """The `k` largest `values` along `axis`, largest first, and their `indices`. Of equal ones, the first wins.
 
+    NaN counts as the largest, as in `sort` and `argmax`.
+
     >>> values, indices = dsl.top_k(dsl.tensor([3, 9, 1, 7]), 2)
     >>> values.tolist(), indices.tolist()
     ([9, 7], [1, 3])
     """
+    return extremes(x, k, axis, largest=True)
+
+
+def extremes(x: Tensor[R], k: int, axis: Axis, largest: bool) -> TopK[R]:
+    """The first `k` elements of a stable sort, descending if `largest`."""
     position = resolve_axis("top_k", x, axis)
     size = x.shape[position]
     if not is_size(k):
@@ -53,15 +61,24 @@ def top_k(x: Tensor[R], /, k: int, axis: Axis = -1) -> TopK[R]:
             code="size",
         )
     if is_symbolic(k) or is_symbolic(size):  # which `lax.top_k` cannot trace
-        order = jnp.argsort(x.array, position, descending=True, dtype=jnp.int32)
+        order = jnp.argsort(x.array, position, descending=largest, dtype=jnp.int32)
         indices = lax.slice_in_dim(order, 0, k, axis=position)
         values = jnp.take_along_axis(x.array, indices, position)
     else:
-        values, indices = _top_k(x.array, int(k), axis=position)
+        values, indices = _extremes(x.array, int(k), position, largest)
     return TopK(Tensor(values), Tensor(indices))
 
 
-_top_k = compiled(lax.top_k, "k", "axis")
+@functools.partial(jax.jit, static_argnums=(1, 2, 3), inline=True)
+def _extremes(array: jax.Array, k: int, axis: int, largest: bool) -> tuple[jax.Array, jax.Array]:
+    if array.dtype.kind in "iu":
+        values, indices = lax.top_k(array if largest else ~array, k, axis=axis)  # `~` reverses without overflow
+        return values if largest else ~values, indices
+    # `lax.top_k` orders floats by their bits, so the sign of a NaN or of a zero would count.
+    keys = lax.stop_gradient(array if largest else -array)
+    keys = jnp.where(jnp.isnan(keys), math.copysign(math.nan, 1 if largest else -1), jnp.where(keys == 0, 0, keys))
+    indices = lax.top_k(keys, k, axis=axis)[1]
+    return jnp.take_along_axis(array, indices, axis, mode="promise_in_bounds", wrap_negative_indices=False), indices
 
 
 @operator

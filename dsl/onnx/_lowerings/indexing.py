@@ -15,6 +15,7 @@ from dsl._ops.axes import position
 from dsl._ops.layout.indexing import write
 from dsl._ops.layout.positions import signed
 from dsl._ops.layout.selection import select
+from dsl._ops.math.sorting import extremes
 from dsl.onnx._guards import guard
 from dsl.onnx._lowerings.common import is_float, widened
 from dsl.onnx._table import Data, Indices, Int, choose, lowering, one_of, require
@@ -150,9 +151,8 @@ def reverse_sequence(x: Tensor, lengths: Indices, *, batch_axis: int, time_axis:
 
 @lowering("TopK")
 def top_k(x: Tensor, k: Int, *, axis: int, largest: int = 1, sorted: int = 1) -> tuple[Tensor, Tensor]:
-    keys = x if largest else -x if is_float(x.dtype) else ~x  # `~` reverses integers without overflow
-    indices = dsl.top_k(keys, k, axis).indices
-    return dsl.take_along_axis(x, indices, axis), indices.astype(dsl.i64)
+    values, indices = extremes(x, k, axis, bool(largest))
+    return values, indices.astype(dsl.i64)
 
 
 @lowering("NonZero")

@@ -57,8 +57,8 @@ _REDUCTIONS: dict[str, Callable[[Tensor, Axes], Tensor]] = {
     "ReduceMax": lambda x, axes: _filled(x, axes, limits(x.dtype)[0]) if _is_empty(x, axes) else dsl.max(x, axes),
     "ReduceMean": _mean,
     "ReduceMin": lambda x, axes: _filled(x, axes, limits(x.dtype)[1]) if _is_empty(x, axes) else dsl.min(x, axes),
-    "ReduceProd": dsl.prod,
-    "ReduceSum": dsl.sum,
+    "ReduceProd": lambda x, axes: dsl.prod(x, axes).astype(x.dtype),
+    "ReduceSum": lambda x, axes: dsl.sum(x, axes).astype(x.dtype),
     "ReduceSumSquare": _summed(dsl.square),
 }
 
@@ -82,7 +82,7 @@ def _running(name: str, core: Callable[..., Tensor]) -> None:
     @lowering(name)
     def apply(x: Tensor, axis: Int, *, exclusive: int, reverse: int) -> Tensor:
         axis = position(name, x, axis)
-        totals = core(dsl.flip(x, axis) if reverse else x, axis, include_initial=bool(exclusive))
+        totals = core(dsl.flip(x, axis) if reverse else x, axis, include_initial=bool(exclusive)).astype(x.dtype)
         totals = totals[(*[slice(None)] * axis, slice(x.shape[axis]))]
         return dsl.flip(totals, axis) if reverse else totals
 
