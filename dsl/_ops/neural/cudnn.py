@@ -9,11 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from dsl._ops.neural.common import expand
-from dsl._ops.neural.fusion import Operands, Options, fused_attention, run_cudnn
+from dsl._ops.neural.fusion import Operands, Options, fused_attention, is_within_limits, run_cudnn
 from dsl._ops.neural.scores import visible_keys
 
 # The bias that hides a key. cuDNN gives NaN for `-inf`, and mishandles values near the end of the range.
 _HIDDEN = {np.dtype(jnp.float16): -(2.0**15), np.dtype(jnp.bfloat16): -(2.0**41)}
+_FAR = 2.0**10
+"""A row of the bias whose largest value is this far from zero is moved to zero."""
+_ABSORBING = 2.0**25
+"""Added to a bias this large, a score is lost in f32."""
 
 
 class Call(NamedTuple):
@@ -33,7 +37,7 @@ def applies(call: Call, capability: tuple[int, ...] | None) -> bool:
     """Whether cuDNN computes a call, and its gradient, on a GPU of this compute capability."""
     if capability is None or capability < (8, 0) or call.dtype not in _HIDDEN or not 0 < call.scale < math.inf:
         return False
-    *batch, queries, heads, width = call.q
+    queries, _, width = call.q[-3:]
     keys = call.k[-3]
     # JAX admits 256 from Hopper on; we count on it only for Hopper.
     widest = 256 if capability[0] == 9 else 128
@@ -42,10 +46,9 @@ def applies(call: Call, capability: tuple[int, ...] | None) -> bool:
     # One query has too few scores for fusion to pay.
     if queries < 2 or keys < 2:
         return False
-    if _needs_bias(call.has_bias, call.causal, queries, keys):
-        # The backward pass needs even lengths, and a trace cannot tell whether one will follow.
-        return queries % 2 == keys % 2 == 0 and math.prod(batch) * heads * queries * keys < 2**31
-    return True
+    has_bias = _needs_bias(call.has_bias, call.causal, queries, keys)
+    # With a bias the backward pass needs even lengths, and a trace cannot tell whether one will follow.
+    return is_within_limits(call.q, keys, has_bias) and (not has_bias or queries % 2 == keys % 2 == 0)
 
 
 def _needs_bias(has_bias: bool, causal: bool, queries: int, keys: int) -> bool:
@@ -70,27 +73,53 @@ def compute_capability() -> tuple[int, ...] | None:
 
 def attend(q: Any, k: Any, v: Any, mask: Any, bias: Any, lengths: Any, scale: float, causal: bool) -> jax.Array:
     """Attention with one batch axis and no query that sees nothing, which is what cuDNN defines."""
-    *batch, queries, heads, _ = q.shape
+    *batch, queries, _, _ = q.shape
     keys = k.shape[-3]
     sees_any = None
     if _needs_bias(mask is not None or bias is not None, causal, queries, keys):
-        bias, sees_any = _as_bias(q, visible_keys(q, k, mask, lengths, causal), bias)
-        bias = jnp.broadcast_to(bias, (*batch, heads, queries, keys))
+        visible = visible_keys(q, k, mask, lengths, causal)
+        if bias is not None:
+            bias = expand(bias, q.ndim)
+            visible = (bias != -jnp.inf) if visible is None else visible & (bias != -jnp.inf)
+        assert visible is not None
+        sees_any = visible.any(-1, keepdims=True)
+        if bias is None:
+            mask = visible | ~sees_any
+        else:
+            mask, (q, bias) = None, _with_moderate_bias(q, bias, visible, sees_any)
         lengths, causal = None, False
     elif lengths is not None:
         # cuDNN need not write the gradients of padding; this makes them zero.
         present = expand(jnp.arange(keys)[:, None, None], k.ndim) < lengths[..., None, None, None]
         k, v = jnp.where(present, k, 0), jnp.where(present, v, 0)
         lengths = jnp.clip(lengths, 1, keys)  # a length of 0 now sees one value, which is zero
-    flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(batch) :]), Operands(q, k, v, bias, lengths))
+    bias, mask = (None if x is None else _for_each_score(x, batch, queries, keys) for x in (bias, mask))
+    flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(batch) :]), Operands(q, k, v, bias, lengths, mask))
     result: jax.Array = fused_attention(flat, Options(scale, causal)).reshape(q.shape)
-    return result if sees_any is None else jnp.where(sees_any, result, 0)
+    return result if sees_any is None else jnp.where(_by_query(sees_any), result, 0)
 
 
-def _as_bias(q: jax.Array, visible: Any, bias: Any) -> tuple[jax.Array, jax.Array]:
-    """One finite bias, and whether each query sees a key, in a shape that broadcasts to the result."""
-    bias = expand(jnp.zeros((), q.dtype) if bias is None else bias, q.ndim)
-    visible = (bias != -jnp.inf) if visible is None else visible & (bias != -jnp.inf)
-    sees_any = visible.any(-1, keepdims=True)
-    hidden = jnp.where(sees_any, _HIDDEN[q.dtype], 0).astype(q.dtype)
-    return jnp.where(visible, bias, hidden), jnp.swapaxes(sees_any, -2, -3)
+def _with_moderate_bias(q: Any, bias: Any, visible: Any, sees_any: Any) -> tuple[jax.Array, jax.Array]:
+    """Queries and one finite bias that give the same weights, with each row's largest value far above a hidden key's.
+
+    A visible key may have a bias of `finfo.min`, as padding has in Transformers.
+    """
+    hidden = _HIDDEN[q.dtype]
+    wide = jnp.where(visible, bias.astype(np.float32), -jnp.inf)
+    top = jnp.where(sees_any, jax.lax.stop_gradient(wide).max(-1, keepdims=True), 0)
+    moved = wide - jnp.where(abs(top) < _FAR, 0, top)
+    moderate = jnp.where(sees_any, jnp.where(moved < hidden, hidden, moved), 0)
+    # Where XLA's kernel would lose the scores, the keys that tie get equal weights here too.
+    lost = jnp.where(_by_query(abs(top) >= _ABSORBING), jax.lax.stop_gradient(q), 0)
+    return q - lost, moderate.astype(q.dtype)
+
+
+def _for_each_score(x: jax.Array, batch: list[int], queries: int, keys: int) -> jax.Array:
+    """cuDNN stretches a bias or a mask over the heads and over the whole batch, but not over queries or keys."""
+    is_shared = math.prod(x.shape[:-3]) == 1
+    return jnp.broadcast_to(x, (*(x.shape[:-3] if is_shared else batch), x.shape[-3], queries, keys))
+
+
+def _by_query(rows: jax.Array) -> jax.Array:
+    """From `[*batch heads query 1]`, as the scores lie, to `[*batch query heads 1]`."""
+    return jnp.swapaxes(rows, -2, -3)

@@ -5,6 +5,7 @@ A trace does not know where it will run. `lax.platform_dependent` would cover ar
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,13 +20,14 @@ from dsl._ops.neural.scores import average_values, scores, visible_keys
 
 
 class Operands(NamedTuple):
-    """Each has one batch axis, in front. The bias has the whole shape of the scores."""
+    """Each has one batch axis, in front. A bias or a mask may have size 1 there, and on its axis of heads."""
 
     q: Any
     k: Any
     v: Any
     bias: Any
     lengths: Any
+    mask: Any = None
 
 
 class Options(NamedTuple):
@@ -33,13 +35,21 @@ class Options(NamedTuple):
     causal: bool
 
 
+def is_within_limits(q: tuple[int, ...], keys: int, has_bias: bool) -> bool:
+    """Whether cuDNN can launch a call with queries of this shape, and address its bias or mask."""
+    *batch, queries, heads, _ = q
+    sequences = math.prod(batch)
+    return max(sequences, heads) < 2**16 and (not has_bias or sequences * heads * queries * keys < 2**31)
+
+
 def run_cudnn(operands: Operands, options: Options) -> jax.Array:
-    q, k, v, bias, lengths = operands
+    q, k, v, bias, lengths, mask = operands
     return jax.nn.dot_product_attention(
         q,
         k,
         v,
         bias,
+        mask,
         scale=options.scale,
         is_causal=options.causal,
         key_value_seq_lengths=lengths,
@@ -58,8 +68,8 @@ def lowers_to_cudnn(context: Any) -> bool:
 
 
 def _logits(operands: Operands, options: Options) -> jax.Array:
-    q, k, _, bias, lengths = operands
-    return scores(q, k, bias, visible_keys(q, k, None, lengths, options.causal), options.scale, True)
+    q, k, _, bias, lengths, mask = operands
+    return scores(q, k, bias, visible_keys(q, k, mask, lengths, options.causal), options.scale, True)
 
 
 def _run_xla(operands: Operands, options: Options) -> jax.Array:
@@ -67,7 +77,7 @@ def _run_xla(operands: Operands, options: Options) -> jax.Array:
 
 
 def _vjp(run: Callable[..., jax.Array], operands: Operands, options: Options) -> Any:
-    return jax.vjp(lambda *floats: run(Operands(*floats, operands.lengths), options), *operands[:4])  # type: ignore[call-arg]
+    return jax.vjp(lambda *floats: run(Operands(*floats, *operands[4:]), options), *operands[:4])
 
 
 def _is_log_totals(residual: Any, q: jax.Array) -> bool:
@@ -99,8 +109,18 @@ def _backward_cudnn(operands: Operands, result: Any, log_totals: Any, cotangent:
     return jax.tree.map(restore, pullback)(cotangent)
 
 
-def _late_choice(name: str, fused: Callable[..., Any], plain: Callable[..., Any]) -> Callable[..., Any]:
-    """A function of arrays with a batch axis in front, and then options, that lowers to `fused` where it can."""
+def _fold(x: jax.Array, batch: tuple[int, int], may_share: bool) -> jax.Array:
+    """Join the first two axes, which broadcast to `batch`."""
+    if not (may_share and x.shape[:2] == (1, 1)):
+        x = jnp.broadcast_to(x, (*batch, *x.shape[2:]))
+    return jax.lax.collapse(x, 0, 2)
+
+
+def _late_choice(name: str, fused: Callable[..., Any], plain: Callable[..., Any], *shared: str) -> Callable[..., Any]:
+    """A function of operands, more arrays with their batch axis, and options, that lowers to `fused` where it can.
+
+    `shared` names the operands that one copy of may serve the whole batch.
+    """
     primitive = Primitive(name)
     primitive.multiple_results = True
 
@@ -108,8 +128,11 @@ def _late_choice(name: str, fused: Callable[..., Any], plain: Callable[..., Any]
         return lambda *leaves: jax.tree.leaves(function(*jax.tree.unflatten(tree, leaves), options))
 
     def bind(leaves: list[Any], tree: Any, options: Options) -> Any:
+        q, k, _, bias, _, mask = jax.tree.unflatten(tree, leaves)[0]
+        if not is_within_limits(q.shape, k.shape[1], bias is not None or mask is not None):  # `vmap` grew the batch
+            return flat(plain, tree, options)(*leaves)
         # JAX must find cuDNN's primitives in the program beforehand, or it lowers without the devices they need.
-        types = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves]
+        types = [jax.typeof(x) if _varying_axes(x) else jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves]
         program = jax.make_jaxpr(flat(fused, tree, options))(*types)
         live, _ = dce_jaxpr(program.jaxpr, [True] * len(program.out_avals), instantiate=True)
         return primitive.bind(*leaves, program=ClosedJaxpr(live, program.consts), tree=tree, options=options)
@@ -127,12 +150,13 @@ def _late_choice(name: str, fused: Callable[..., Any], plain: Callable[..., Any]
     def fold_into_batch(arrays: Any, axes: Any, *, program: Any, tree: Any, options: Options) -> Any:
         # JAX's own rule for cuDNN's call takes only some combinations of mapped axes.
         count = next(x.shape[axis] for x, axis in zip(arrays, axes, strict=True) if axis is not None)
-        stacked = [
-            jnp.broadcast_to(x, (count, *x.shape)) if axis is None else jnp.moveaxis(x, axis, 0)
-            for x, axis in zip(arrays, axes, strict=True)
-        ]
-        results = bind([jax.lax.collapse(x, 0, 2) for x in stacked], tree, options)
-        return [x.reshape(*stacked[0].shape[:2], *x.shape[1:]) for x in results], [0] * len(results)
+        stacked = [x[None] if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in zip(arrays, axes, strict=True)]
+        batch = count, stacked[0].shape[1]
+        positions = jax.tree.unflatten(tree, range(len(arrays)))[0]
+        kept = {getattr(positions, field) for field in shared}
+        folded = [_fold(x, batch, position in kept) for position, x in enumerate(stacked)]
+        results = bind(folded, tree, options)
+        return [x.reshape(*batch, *x.shape[1:]) for x in results], [0] * len(results)
 
     primitive.def_impl(run_plain)
     primitive.def_abstract_eval(infer_types)
@@ -141,13 +165,27 @@ def _late_choice(name: str, fused: Callable[..., Any], plain: Callable[..., Any]
     return lambda *arguments: bind(*jax.tree.flatten(arguments[:-1]), arguments[-1])
 
 
-_inference = _late_choice("attention", run_cudnn, _run_xla)
-_forward = _late_choice("attention_forward", _forward_cudnn, _forward_xla)
-_backward = _late_choice("attention_backward", _backward_cudnn, _backward_xla)
+_inference = _late_choice("attention", run_cudnn, _run_xla, "bias", "mask")
+_forward = _late_choice("attention_forward", _forward_cudnn, _forward_xla, "bias", "mask")
+_backward = _late_choice("attention_backward", _backward_cudnn, _backward_xla, "mask")
+
+
+def fused_attention(operands: Operands, options: Options) -> Any:
+    # Under `shard_map`, the transpose of this cast sums the gradient of an operand that the shards have in common.
+    varying = frozenset().union(*map(_varying_axes, jax.tree.leaves(operands)))
+
+    def cast(x: jax.Array) -> Any:
+        return jax.lax.pcast(x, tuple(sorted(varying - _varying_axes(x), key=str)), to="varying")
+
+    return _differentiable(jax.tree.map(cast, operands) if varying else operands, options)
+
+
+def _varying_axes(x: jax.Array) -> frozenset[Any]:
+    return frozenset(jax.typeof(x).manual_axis_type.varying)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
-def fused_attention(operands: Operands, options: Options) -> Any:
+def _differentiable(operands: Operands, options: Options) -> Any:
     return _inference(operands, options)[0]
 
 
@@ -157,8 +195,16 @@ def _save(operands: Operands, options: Options) -> Any:
 
 
 def _pull_back(options: Options, saved: Any, cotangent: jax.Array) -> tuple[Operands]:
-    q, k, v, *bias = _backward(*saved, cotangent, options)
-    return (Operands(q, k, v, bias[0] if bias else None, None),)
+    operands, *outputs = saved
+    if operands.bias is None:
+        q, k, v = _backward(operands, *outputs, cotangent, options)
+        return (Operands(q, k, v, None, None),)
+    # The kernel gives the gradient of each score, so that the sum is made in f32, and `vmap` keeps its examples apart.
+    batch, queries, heads, _ = operands.q.shape
+    whole = jnp.broadcast_to(operands.bias, (batch, heads, queries, operands.k.shape[1]))
+    q, k, v, bias = _backward(operands._replace(bias=whole), *outputs, cotangent, options)
+    stretched = tuple(axis for axis in (0, 1) if operands.bias.shape[axis] == 1)
+    return (Operands(q, k, v, bias.sum(stretched, keepdims=True), None),)
 
 
-fused_attention.defvjp(_save, _pull_back)
+_differentiable.defvjp(_save, _pull_back)
