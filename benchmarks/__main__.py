@@ -6,10 +6,10 @@ import sys
 
 import jax
 
-from benchmarks import building, calls, compiled_gpt2, eager_operators, starting
+from benchmarks import building, calls, compiled_gpt2, eager_operators, first_call, starting
 from benchmarks.timing import show
 
 print(
     f"Python {platform.python_version()}, JAX {jax.__version__}, {jax.devices()[0].device_kind}, {os.cpu_count()} cores"
 )
-sys.exit(show(calls.rows, eager_operators.rows, building.rows, compiled_gpt2.rows, starting.rows))
+sys.exit(show(calls.rows, eager_operators.rows, building.rows, compiled_gpt2.rows, starting.rows, first_call.rows))
