@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jaxtyping import AbstractArray
 
-from dsl._compat.products import guard_products
+from dsl._compat.fusions import guard_fusions
 from dsl._core.precision import WIDE, exactly
 from dsl._core.sizes import describe, is_symbolic
 from dsl._core.tensor import TensorBase, dtype_set_of
@@ -116,7 +116,7 @@ class Declaration:
         return dtypes
 
     def run_checked(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        guard_products()
+        guard_fusions()
         dtypes = self.check(args, kwargs)
         if string.dtype in dtypes and self.is_built_in:
             compute = functools.partial(move_strings, self, args, kwargs)

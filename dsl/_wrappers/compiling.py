@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar, overload
 
 import jax
 
-from dsl._compat.products import guard_products
+from dsl._compat.fusions import guard_fusions
 from dsl._core.frames import boundary, hide_internals
 from dsl._core.precision import NeedsX64, Width, as_body, require_widened, settings, widening
 from dsl._core.proof import checks_running, state
@@ -61,7 +61,7 @@ def jit(function: Any = None, /, *, where: str = "", prove: bool = True, donate:
 
 def compile_typed(checked: Callable[..., Any], donate: str | Sequence[str], prove: bool = False) -> Callable[..., Any]:
     """Compile a function that is under `typed`. With `prove`, the proof is left to this wrapper."""
-    guard_products()
+    guard_fusions()
     contract, name = contract_of(checked), checked.__name__
     assert contract is not None
     contract.proves |= prove

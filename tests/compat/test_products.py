@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 import dsl
 from dsl import Tensor
-from dsl._compat.products import IS_MISCOMPILED, guard_products
+from dsl._compat.fusions import IS_BEFORE_0_12, guard_fusions
 
 X = np.random.default_rng(0).integers(0, 4, (64, 64)).astype(np.float32)
 TOTAL = (X @ np.ones((64, 64), np.float32)).sum(0)
@@ -110,14 +110,14 @@ def test_small_products_are_right_on_both_sides_of_the_least_size_that_is_fused(
 
 @pytest.mark.parametrize("platform", ["cpu", "cuda", "tpu"])
 def test_only_the_faulty_compiler_gets_the_guard(platform):
-    guard_products()
+    guard_fusions()
 
     text = jax.jit(lambda x: x @ x).trace(X).lower(lowering_platforms=(platform,)).as_text()
 
-    assert text.count("stablehlo.reduce_precision") == (IS_MISCOMPILED and platform == "cpu")
+    assert text.count("stablehlo.reduce_precision") == (IS_BEFORE_0_12 and platform == "cpu")
 
 
-@pytest.mark.skipif(not IS_MISCOMPILED, reason="this JAX needs no guard")
+@pytest.mark.skipif(not IS_BEFORE_0_12, reason="this JAX needs no guard")
 def test_importing_leaves_jax_alone_and_decorating_a_function_is_a_use():
     script = """
 import dsl, jax, numpy as np

@@ -14,7 +14,7 @@ from dsl._checker.trace.exploring import Explorer
 from dsl._checker.trace.refuting import refutation
 from dsl._checker.trace.subject import Subject
 from dsl._checker.trace.tracing import Trace, call_checked, checking
-from dsl._compat.products import guard_products
+from dsl._compat.fusions import guard_fusions
 from dsl._compat.symbolic import watching
 from dsl._core.frames import boundary
 from dsl._core.precision import as_body, dtypes_in, flag_on_if_widened, widening_afresh
@@ -57,7 +57,7 @@ def export(
     platforms = (platforms,) if isinstance(platforms, str) else tuple(platforms)
     if not platforms or not set(platforms) <= {*PLATFORMS, "rocm"} or len(set(platforms)) < len(platforms):
         raise ValueError(f"`platforms` takes some of cpu, cuda, rocm and tpu, each once, but it is {platforms}")
-    guard_products()
+    guard_fusions()
     callee = Callee.of("export", function)
     signature, bound = callee.signature, callee.bound
     choices = Choices("sizes", sizes), Choices("dtypes", dtypes), Choices("static", static)

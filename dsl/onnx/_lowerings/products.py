@@ -4,7 +4,7 @@ import re
 import string
 
 import dsl
-from dsl._compat.products import guard_products
+from dsl._compat.fusions import guard_fusions
 from dsl._core.sizes import surely_equal
 from dsl._ops import Tensor
 from dsl.onnx._errors import ModelError
@@ -13,7 +13,7 @@ from dsl.onnx._table import lowering, require
 
 _TERM = r"[a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*"
 
-guard_products()  # some lowerings multiply without an operator of the core
+guard_fusions()  # some lowerings compute without an operator of the core
 
 
 @lowering("MatMul")
