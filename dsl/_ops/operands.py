@@ -5,7 +5,6 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -77,11 +76,6 @@ def _scalar(name: str, value: Any, dtype: np.dtype[Any]) -> Any:
             code="scalar-dtype",
         )
     return jnp.asarray(value).astype(dtype) if is_unknown else _fit(name, value, dtype, target)
-
-
-def widen_half(array: jax.Array) -> jax.Array:
-    """16-bit floats as f32, in which a computation of several steps neither overflows nor piles up their rounding."""
-    return array.astype(jnp.float32) if array.dtype in (jnp.float16, jnp.bfloat16) else array
 
 
 def default_dtype(*scalars: Any) -> np.dtype[Any]:

@@ -14,6 +14,7 @@ from dsl._core.precision import exactly, is_traced, is_transformed
 from dsl._core.sizes import describe, is_size, is_symbolic, show_shape, surely_equal
 from dsl._ops import host
 from dsl._ops.declare import mixed_dtypes
+from dsl._ops.halves import widen_half
 from dsl._ops.layout.arguments import count, missing_value, read_int, require_fits
 from dsl._ops.layout.joining import unstack
 from dsl._ops.layout.positions import is_known, position_dtype
@@ -57,7 +58,10 @@ def write(name: str, x: Tensor[E], selection: Selection, value: Any, combine: st
         update = value.array if isinstance(value, Tensor) else scalar(name, value, x.dtype)
         if _picks_from_empty_axis(x, selection):
             return x.array
-        return getattr(x.array.at[tuple(selection.index)], combine)(update, mode="drop")
+        target = x.array
+        if combine in ("add", "multiply"):
+            target, update = widen_half(target), widen_half(update)
+        return getattr(target.at[tuple(selection.index)], combine)(update, mode="drop").astype(x.dtype)
 
     return Tensor(_keeping_bits(name, x, compute, (selection.picks, value)))
 

@@ -10,7 +10,8 @@ from jax import lax
 
 from dsl._core.sizes import describe, is_size, is_symbolic
 from dsl._ops.declare import compiled, operator, reads_integers, repair
-from dsl._ops.operands import operands, widen_half
+from dsl._ops.halves import widen_half
+from dsl._ops.operands import operands
 from dsl._ops.tensor import Tensor
 from dsl._ops.variables import F, N, Ordered, R, Scalar, X
 from typeclasses import DTypeError, Integral, Numeric, bool_, c64, c128, f32, f64

@@ -11,8 +11,9 @@ from jax import lax
 from dsl._core.sizes import describe, is_size, is_symbolic, max_size, min_size, surely_equal
 from dsl._ops.axes import require_elements, resolve_axes
 from dsl._ops.declare import compiled, operator
+from dsl._ops.halves import is_half, measure_rescaled, widen_half
 from dsl._ops.math.totals import total_dtype
-from dsl._ops.operands import broadcast_shape, widen_half
+from dsl._ops.operands import broadcast_shape
 from dsl._ops.tensor import Tensor
 from dsl._ops.variables import Axes, E, F, Factorable, N, NumpyDType, Wide
 from typeclasses import Inexact, Numeric, ShapeError, c64, c128, f32, f64
@@ -94,8 +95,10 @@ def vector_norm(x: Tensor[Inexact], /, axis: Axes = None, *, keepdims: bool = Fa
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3), inline=True)
 def _vector_norm(array: jax.Array, axes: tuple[int, ...], keepdims: bool, ord: Any) -> jax.Array:
-    wide = widen_half(array)
-    return jnp.linalg.vector_norm(wide, axis=axes, keepdims=keepdims, ord=ord).astype(jnp.finfo(array.dtype).dtype)
+    norm = functools.partial(jnp.linalg.vector_norm, ord=ord)
+    if is_half(array.dtype) and 1 < ord < math.inf:
+        return measure_rescaled(norm, array, axes, keepdims)
+    return norm(widen_half(array), axis=axes, keepdims=keepdims).astype(jnp.finfo(array.dtype).dtype)
 
 
 @operator

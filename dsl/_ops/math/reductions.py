@@ -10,7 +10,7 @@ from jax import lax
 
 from dsl._ops.axes import require_elements, resolve_axes, resolve_axis
 from dsl._ops.declare import operator
-from dsl._ops.operands import widen_half
+from dsl._ops.halves import is_half, measure_rescaled, widen_half
 from dsl._ops.tensor import Tensor
 from dsl._ops.variables import Axes, Axis, F, Ordered, X
 from typeclasses import Numeric, bool_, i32
@@ -118,8 +118,9 @@ def _logsumexp(array: jax.Array, **options: Any) -> jax.Array:
 
 @functools.partial(jax.jit, static_argnums=(1, 2), inline=True)
 def _std(array: jax.Array, axes: tuple[int, ...], keepdims: bool, correction: float) -> jax.Array:
-    # JAX rounds the variance to 16 bits before it takes the root.
-    return jnp.std(widen_half(array), axes, correction=correction, keepdims=keepdims).astype(array.dtype)
+    if is_half(array.dtype):  # JAX would round the variance to 16 bits before it takes the root
+        return measure_rescaled(functools.partial(jnp.std, correction=correction), array, axes, keepdims)
+    return jnp.std(array, axes, correction=correction, keepdims=keepdims)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 2, 3), inline=True)

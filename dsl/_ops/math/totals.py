@@ -11,7 +11,7 @@ import numpy as np
 from dsl._core.sizes import describe
 from dsl._ops.axes import resolve_axes, resolve_axis
 from dsl._ops.declare import operator, repair
-from dsl._ops.operands import widen_half
+from dsl._ops.halves import widen_half
 from dsl._ops.tensor import Tensor
 from dsl._ops.variables import Axes, Axis, N, NumpyDType, Wide
 from typeclasses import DTypeError, Numeric, ShapeError, bool_, i8, i16, i32, u8, u16, u32

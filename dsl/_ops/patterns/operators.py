@@ -11,6 +11,7 @@ import numpy as np
 from dsl._core.proof import state
 from dsl._core.sizes import describe, is_size
 from dsl._ops.declare import operator
+from dsl._ops.halves import widen_half
 from dsl._ops.patterns.binding import Binding, Shape
 from dsl._ops.patterns.parsing import Label, Term, labels_of, parse
 from dsl._ops.tensor import Tensor
@@ -92,10 +93,14 @@ def _plan_einsum(text: str, types: tuple[_Type, ...]) -> Any:
         return "".join(letters.setdefault(axis, _letter(len(letters))) for axis in binding.axes(term))
 
     equation = f"{','.join(map(subscripts, pattern.inputs))}->{subscripts(pattern.output)}"
+    # JAX adds up an axis that only one operand has in that operand's dtype, even if it has 16 bits.
+    terms = [subscripts(term) for term in (*pattern.inputs, pattern.output)]
+    has_plain_sum = any(sum(letter in term for term in terms) == 1 for letter in letters.values())
 
     def contract(*arrays: jax.Array) -> jax.Array:
-        result = jnp.einsum(equation, *(_split(binding, *pair) for pair in zip(pattern.inputs, arrays, strict=True)))
-        return _merge(binding, pattern.output, result)
+        operands = map(widen_half, arrays) if has_plain_sum else arrays
+        result = jnp.einsum(equation, *(_split(binding, *pair) for pair in zip(pattern.inputs, operands, strict=True)))
+        return _merge(binding, pattern.output, result.astype(arrays[0].dtype))
 
     return contract
 
