@@ -1,10 +1,10 @@
 """Linear quantization, and the products of quantized integers."""
 
+import math
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 import dsl
 from dsl._core.sizes import describe
@@ -14,6 +14,7 @@ from dsl.onnx._lowerings.casting import convert
 from dsl.onnx._lowerings.common import aligned, fitted, is_float, only, per_channel
 from dsl.onnx._lowerings.convolution import kernel_window
 from dsl.onnx._lowerings.products import matmul
+from dsl.onnx._lowerings.windows import patches
 from dsl.onnx._schemas import dtype_of
 from dsl.onnx._table import lowering, require
 from typeclasses import DTypeError
@@ -134,13 +135,19 @@ def integer_conv(
     x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, *, group: int, **geometry: Any
 ) -> Tensor:
     window = kernel_window("ConvInteger", x, w, **geometry)
+    fits = group >= 1 and x.shape[1] == w.shape[1] * group and w.shape[0] % group == 0
+    require(fits, f"ConvInteger needs {group} equal groups of channels in the input and the kernel", x, w)
     x, w = x.astype(dsl.i32), w.astype(dsl.i32)
     if x_zero is not None:
         x = x - only("ConvInteger", "x_zero_point", x_zero.astype(dsl.i32))
     if w_zero is not None:
         w = w - _spread("ConvInteger", w_zero.astype(dsl.i32), w, 0, 0)
-    options: dict[str, Any] = {"rhs_dilation": window.dilations, "feature_group_count": group}
-    return Tensor(lax.conv_general_dilated(x.array, w.array, window.strides, window.pads, **options))
+    # A product of patches: on a GPU, XLA refuses to convolve i32, and a convolution of floats may round.
+    seen = patches("ConvInteger", x, window)
+    batch, places, taps = x.shape[0], seen.shape[x.ndim :], math.prod(w.shape[1:])
+    columns = seen.array.reshape(batch, group, taps, math.prod(places))
+    total = jnp.einsum("got,bgtp->bgop", w.array.reshape(group, w.shape[0] // group, taps), columns)
+    return Tensor(total.reshape(batch, w.shape[0], *places))
 
 
 @lowering("QLinearConv", provable=False)

@@ -3,6 +3,9 @@
 import dataclasses
 from collections.abc import Sequence
 
+import jax.numpy as jnp
+from jax import lax
+
 from dsl._core.sizes import max_size
 from dsl._ops import Tensor
 from dsl.onnx._errors import ModelError
@@ -63,3 +66,15 @@ def read_window(
             for size, step, span in zip(x.shape[2:], window.strides, window.spans, strict=True)
         ]
     return window
+
+
+def patches(operator: str, x: Tensor, window: Window) -> Tensor:
+    """`[batch channels *window *places]`: what each position in the window sees at each place. Padding is zero."""
+    seen, rank = jnp.pad(x.array, [(0, 0), (0, 0), *window.pads]), len(window.shape)
+    for index, (span, step, gap) in enumerate(zip(window.spans, window.strides, window.dilations, strict=True)):
+        axis = index - rank
+        room = seen.shape[axis] - span
+        require(room >= 0, f"{operator} needs room for a window of {span}", x)
+        views = [lax.slice_in_dim(seen, start, start + room + 1, step, axis) for start in range(0, span, gap)]
+        seen = jnp.stack(views, 2 + index)
+    return Tensor(seen)
