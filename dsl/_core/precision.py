@@ -120,7 +120,8 @@ def exactly(name: str, compute: Callable[[], R], inputs: Any, dtypes: Iterable[A
 
 def flag_on_if_widened() -> contextlib.AbstractContextManager[Any]:
     """For an ONNX graph, which may use any dtype, and for tracing on a `ShapeDtypeStruct`, which JAX would narrow."""
-    return jax.enable_x64(x64_enabled() or bool(_width.value) or _stands_for_eager())
+    is_on = x64_enabled() or bool(_width.value) or _stands_for_eager()
+    return jax.enable_x64(is_on)  # type: ignore[no-any-return]
 
 
 def widening(name: str, compute: Callable[[], R], inputs: Any, found: list[Width] | None = None) -> R:

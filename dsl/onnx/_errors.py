@@ -8,6 +8,14 @@ class ModelError(ValueError):
 
     __module__ = "dsl.onnx"
 
+    def __str__(self) -> str:
+        return "\n".join(map(printable, super().__str__().split("\n")))
+
+
+def printable(name: str) -> str:
+    """A name from a file, with anything that a terminal would act on written as an escape."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in name)
+
 
 def needs_values(what: str) -> NeedsValues:
     """A model that is called on known inputs catches this, and runs one operator at a time instead."""

@@ -13,10 +13,11 @@ from dsl._compat.symbolic import active_path
 from dsl._core.sizes import is_symbolic
 from dsl._ops import Tensor
 from dsl._ops.host import NeedsValues
-from dsl.onnx._errors import ModelError
+from dsl.onnx._dialect import dialect_schema
+from dsl.onnx._errors import ModelError, printable
 from dsl.onnx._nodes import Operation, is_supported
-from dsl.onnx._protos import domain_of, opsets_of, printable, read_attribute, read_sparse, read_tensor
-from dsl.onnx._schemas import NEWEST, code_of, find_schema
+from dsl.onnx._protos import domain_of, opsets_of, read_attribute, read_sparse, read_tensor
+from dsl.onnx._schemas import NEWEST, OPTIONAL, code_of, find_schema
 from dsl.onnx._values import Value
 from typeclasses import ShapeError, TensorTypeError
 
@@ -24,8 +25,11 @@ from typeclasses import ShapeError, TensorTypeError
 def schema_for(node: onnx.NodeProto, opsets: Mapping[str, int]) -> OpSchema | None:
     """The schema of a node, if it is supported."""
     version = opsets.get(domain_of(node))
-    is_known = version is not None and 0 < version <= NEWEST
-    schema = find_schema(node.op_type, version, domain_of(node)) if is_known else None
+    if version is None or not 0 < version <= NEWEST:
+        return None
+    schema = find_schema(node.op_type, version, domain_of(node))
+    if schema is None and not domain_of(node):
+        schema = dialect_schema(node.op_type, version)
     return schema if schema is not None and is_supported(schema) else None
 
 
@@ -55,8 +59,10 @@ class Node:
         while len(self.inputs) > schema.min_input and not self.inputs[-1]:
             self.inputs.pop()
         self.outputs = list(proto.output)
+        while len(self.outputs) > schema.min_output and not self.outputs[-1] and schema.outputs[-1].option == OPTIONAL:
+            self.outputs.pop()
         try:
-            attributes = {attribute.name: _typed_attribute(schema, attribute) for attribute in proto.attribute}
+            attributes = {a.name: _typed_attribute(schema, a) for a in proto.attribute if not _is_unset(schema, a)}
             self.operation = Operation(schema, attributes, len(self.inputs), len(self.outputs))
         except ModelError as error:
             raise self._located(error) from None
@@ -97,6 +103,17 @@ class Node:
         elif type(error) in (TypeError, ValueError) and active_path() is None:
             return ShapeError(f"{self.operation.label} cannot take these inputs: {error}", *where)
         return error
+
+
+def _is_unset(schema: OpSchema, attribute: onnx.AttributeProto) -> bool:
+    """Exporters write an empty value, such as `auto_pad=""`, for none at all. A name in `__` is a tool's own note."""
+    declared = schema.attributes.get(attribute.name)
+    if declared is None:
+        return attribute.name.startswith("__")
+    if attribute.type == onnx.AttributeProto.STRING:
+        return not attribute.s and declared.default_value.s in (b"NOTSET", b"none")
+    is_empty = attribute.type == onnx.AttributeProto.INTS and not attribute.ints
+    return is_empty and attribute.name == "axes" and not (declared.required or declared.default_value.type)
 
 
 def _typed_attribute(schema: OpSchema, attribute: onnx.AttributeProto) -> Any:

@@ -1,7 +1,7 @@
 """A loaded model: a typed function, and a pytree of its weights."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,8 @@ from dsl._core.frames import boundary
 from dsl._core.sizes import describe
 from dsl._ops import Tensor
 from dsl._signatures.binding import show_type
-from dsl.onnx._errors import ModelError
+from dsl.onnx._errors import ModelError, printable
 from dsl.onnx._program import Program
-from dsl.onnx._protos import printable
 from dsl.onnx._reading import inlined, load_external_data, read_proto
 from dsl.onnx._support import require_supported
 from dsl.onnx._weights import Weights
@@ -71,7 +70,7 @@ class Model:
 
     def __repr__(self) -> str:
         program = self._program
-        inputs = ", ".join(f"{name}: {show_type(program.inputs[name])}" for name in self.inputs)
+        inputs = ", ".join(f"{name}: {show_type(program.inputs.types[name])}" for name in self.inputs)
         outputs = ", ".join(f"{name}: {show_type(type_)}" for name, type_ in program.outputs.items())
         return printable(f"{program.name}({inputs}) -> {{{outputs}}}")
 
@@ -83,14 +82,16 @@ class Model:
         return cls(program, Weights(dict(zip(program.weight_names, weights, strict=True))))
 
 
-def from_proto(proto: onnx.ModelProto, name: str) -> Model:
-    program = Program(inlined(proto), printable(name))
+def from_proto(proto: onnx.ModelProto, name: str, untie: Iterable[str] = ()) -> Model:
+    program = Program(inlined(proto), printable(name), untie)
     return Model(program, Weights(program.place_constants()))
 
 
 @boundary
-def load(path: str | os.PathLike[str]) -> Model:
+def load(path: str | os.PathLike[str], *, untie: str | Iterable[str] = ()) -> Model:
     """Read a model, with any external data in its folder, and place its weights on the default device.
+
+    `untie` names the symbolic dimensions that the file puts on axes of different sizes.
 
     Raises `ModelError` if the file is damaged or the model uses operators that are not supported.
     """
@@ -99,6 +100,6 @@ def load(path: str | os.PathLike[str]) -> Model:
         proto = inlined(read_proto(file))
         require_supported(proto)  # before gigabytes are read in vain
         load_external_data(proto, file)
-        return from_proto(proto, file.name)
+        return from_proto(proto, file.name, [untie] if isinstance(untie, str) else untie)
     except ModelError as error:
         raise ModelError(f"cannot load {printable(str(file))}: {error}") from None

@@ -1,8 +1,7 @@
 """A model without its weights: its signature, and the ways to run its graph."""
 
 import dataclasses
-import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
@@ -13,20 +12,16 @@ import onnx
 from dsl._core.precision import flag_on_if_widened, is_traced, x64_enabled
 from dsl._ops import Tensor
 from dsl._ops.host import NeedsValues
-from dsl._signatures.binding import Binder
-from dsl._signatures.namespace import Namespace
-from dsl._signatures.reading import Declared
-from dsl._signatures.signature import argument_error
-from dsl._signatures.types import UnionType
 from dsl.onnx._errors import ModelError, needs_values
 from dsl.onnx._graph import Graph
 from dsl.onnx._guards import collecting
 from dsl.onnx._host import is_shape_arithmetic
+from dsl.onnx._inputs import Inputs
 from dsl.onnx._lowerings.common import is_float
 from dsl.onnx._protos import opsets_of
 from dsl.onnx._short import plan, turned
 from dsl.onnx._support import require_supported
-from dsl.onnx._types import read_type
+from dsl.onnx._types import dimension_names, read_type, untied
 from dsl.onnx._values import (
     HOST_ONLY,
     Value,
@@ -64,16 +59,15 @@ class _Messages:
 
 
 class Program:
-    def __init__(self, proto: onnx.ModelProto, name: str) -> None:
+    def __init__(self, proto: onnx.ModelProto, name: str, untie: Iterable[str] = ()) -> None:
         require_supported(proto)
         self.name = name
         self.graph = graph = Graph(proto.graph, opsets_of(proto))
         for missing in sorted(graph.free):
             raise ModelError(f"the graph reads the value {missing!r}, which nothing defines")
-        self.inputs = {value.name: read_type(value.name, value.type) for value in proto.graph.input}
-        """An input that also has an initializer may be left out."""
-        self.outputs = {value.name: read_type(value.name, value.type) for value in proto.graph.output}
-        self._declared = Declared(name, self.inputs, ())
+        names = untied(dimension_names(proto.graph), untie)
+        self.inputs = Inputs(name, proto.graph.input, names)
+        self.outputs = {value.name: read_type(value.name, value.type, names) for value in proto.graph.output}
         self._options = _options(graph)
         fixed = self._options.union(
             *(node.inputs[3:] for node in graph.nodes if node.operation.name == "BatchNormalization")
@@ -106,7 +100,7 @@ class Program:
         return {name: moved[name] for name in self.weight_names}
 
     def __call__(self, weights: Weights, inputs: Values) -> dict[str, Any]:
-        inputs = self._checked(inputs)
+        inputs = self.inputs.checked(inputs, self.graph.inputs)
         values = {**self._stored, **weights.tensors, **inputs}
         traced = weights.are_traced or is_traced(inputs)
         with flag_on_if_widened():
@@ -122,27 +116,6 @@ class Program:
                 except NeedsValues:
                     self._uncompilable.add(key)
             return self._interpret(values)
-
-    def _checked(self, inputs: Values) -> Values:
-        inputs = {name: None for name in self.graph.inputs if isinstance(self.inputs[name], UnionType)} | dict(inputs)
-        missing, unknown = (
-            [n for n in self.graph.inputs if n not in inputs],
-            [n for n in inputs if n not in self.inputs],
-        )
-        if missing or unknown:
-            fault = f"has no input {unknown[0]!r}" if unknown else f"needs the input {missing[0]!r}"
-            raise TypeError(f"{self.name} {fault}; it takes {', '.join(map(repr, self.graph.inputs)) or 'none'}")
-        binder = Binder()
-        ordered = {name: inputs[name] for name in self.inputs if name in inputs}
-        binder.bind_entries(self._declared, ordered, self._namespace)
-        binder.settle()
-        if binder.faults:
-            raise argument_error(self.name, binder.faults[0])
-        return ordered
-
-    @functools.cached_property
-    def _namespace(self) -> Namespace:
-        return Namespace.outermost(self._declared)
 
     def _evaluate(self, values: Values) -> list[Value]:
         values = {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}

@@ -12,11 +12,6 @@ from dsl.onnx._schemas import dtype_of
 from dsl.onnx._values import Array
 
 
-def printable(name: str) -> str:
-    """A name from a file, with anything that a terminal would act on written as an escape."""
-    return name if name.isprintable() else repr(name)[1:-1]
-
-
 def read_tensor(proto: onnx.TensorProto) -> Array:
     dtype_of(proto.data_type)
     if proto.data_location == onnx.TensorProto.EXTERNAL:

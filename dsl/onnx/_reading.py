@@ -9,9 +9,8 @@ import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError, Message
 
-from dsl.onnx._errors import ModelError
+from dsl.onnx._errors import ModelError, printable
 from dsl.onnx._graph import all_nodes
-from dsl.onnx._protos import printable
 
 
 def read_proto(path: Path) -> onnx.ModelProto:

@@ -10,12 +10,12 @@ from typing import Any
 import onnx
 
 from dsl._signatures.binding import show_type
-from dsl.onnx._errors import ModelError
+from dsl.onnx._errors import ModelError, printable
 from dsl.onnx._graph import all_nodes
-from dsl.onnx._protos import opsets_of, printable
+from dsl.onnx._protos import opsets_of
 from dsl.onnx._reading import check_external_data, inlined, read_proto
 from dsl.onnx._support import Unsupported, unsupported
-from dsl.onnx._types import read_type
+from dsl.onnx._types import dimension_names, read_type
 
 
 def print_summary(path: Path, *, as_json: bool = False) -> int:
@@ -28,12 +28,13 @@ def print_summary(path: Path, *, as_json: bool = False) -> int:
         return 2
     graph, lacking = proto.graph, unsupported(proto)
     stored = {tensor.name: math.prod(tensor.dims) for tensor in graph.initializer}
+    names = dimension_names(graph)
     report = {
         "file": str(path),
         "format": "ONNX",
         "opsets": {domain or "ai.onnx": version for domain, version in opsets_of(proto).items()},
-        "inputs": {value.name: _type_text(value) for value in graph.input if value.name not in stored},
-        "outputs": {value.name: _type_text(value) for value in graph.output},
+        "inputs": {value.name: _type_text(value, names) for value in graph.input if value.name not in stored},
+        "outputs": {value.name: _type_text(value, names) for value in graph.output},
         "operators": dict(collections.Counter(node.op_type for node in all_nodes(graph)).most_common()),
         "initializers": len(stored),
         "elements": sum(stored.values()),
@@ -44,9 +45,9 @@ def print_summary(path: Path, *, as_json: bool = False) -> int:
     return 1 if lacking else 0
 
 
-def _type_text(value: onnx.ValueInfoProto) -> str:
+def _type_text(value: onnx.ValueInfoProto, names: dict[str, str]) -> str:
     try:
-        return show_type(read_type(value.name, value.type))
+        return show_type(read_type(value.name, value.type, names))
     except ModelError:
         return "a type that is not supported"
 

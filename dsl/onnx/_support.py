@@ -5,9 +5,9 @@ import dataclasses
 
 import onnx
 
-from dsl.onnx._errors import ModelError
+from dsl.onnx._errors import ModelError, printable
 from dsl.onnx._graph import all_nodes, node_name, schema_for
-from dsl.onnx._protos import domain_of, opsets_of, printable
+from dsl.onnx._protos import domain_of, opsets_of
 from dsl.onnx._schemas import NEWEST, OLDEST
 
 _MOST_NAMED = 5

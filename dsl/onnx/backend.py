@@ -14,6 +14,7 @@ from dsl.onnx._model import Model, from_proto
 from dsl.onnx._reading import inlined
 from dsl.onnx._schemas import NEWEST
 from dsl.onnx._support import unsupported
+from dsl.onnx._types import dimension_names
 from dsl.onnx._values import HOST_ONLY, host
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
@@ -69,12 +70,12 @@ def is_compatible(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) ->
 
 
 def prepare(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> base.BackendRep:
-    """Check a model and place its weights, so that it can be run many times."""
+    """Check a model and place its weights, so that it can be run many times. Names of dimensions tie nothing."""
     found = _find_device(device)
     if found is None:
         raise ModelError(f"there is no device {device!r}")
     with jax.default_device(found):
-        return _Prepared(from_proto(model, model.graph.name or "the model"), found)
+        return _Prepared(from_proto(model, model.graph.name or "the model", dimension_names(model.graph)), found)
 
 
 def run_model(model: onnx.ModelProto, inputs: Any, device: str = "CPU", **kwargs: Any) -> tuple[Any, ...]:

@@ -77,7 +77,7 @@ def _run_xla(operands: Operands, options: Options) -> jax.Array:
 
 
 def _vjp(run: Callable[..., jax.Array], operands: Operands, options: Options) -> Any:
-    return jax.vjp(lambda *floats: run(Operands(*floats, *operands[4:]), options), *operands[:4])
+    return jax.vjp(lambda *floats: run(Operands._make((*floats, *operands[4:])), options), *operands[:4])
 
 
 def _is_log_totals(residual: Any, q: jax.Array) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 
 import dsl
 from dsl._ops import Tensor
+from dsl._ops.axes import position
 from dsl._ops.layout.arguments import require_fits
 from dsl.onnx._table import require
 
@@ -21,6 +22,11 @@ def fitted(operator: str, name: str, x: Tensor, target: Tensor) -> Tensor:
     """An operand that may stretch to the shape of `target`, but not enlarge it."""
     require_fits(operator, name, x, target.shape)
     return aligned(x, target)[0]
+
+
+def distinct_axes(operator: str, x: Tensor, axes: list[int]) -> tuple[int, ...]:
+    """Positions from the front, where an axis that is listed twice counts once."""
+    return tuple(dict.fromkeys(position(operator, x, axis) for axis in axes))
 
 
 def per_channel(operator: str, name: str, vector: Tensor, x: Tensor) -> Tensor:

@@ -144,6 +144,9 @@ def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
 def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None, **limits: float) -> Tensor:
     if limits:
         low, high = constant(limits["min"], x), constant(limits["max"], x)
+    if is_float(x.dtype):  # a bound that is left out is the last finite number, so no infinity gets through
+        largest = jnp.finfo(x.dtype).max
+        low, high = constant(-largest, x) if low is None else low, constant(largest, x) if high is None else high
     if low is None and high is None:
         return x
     return dsl.clip(

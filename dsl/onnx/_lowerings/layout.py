@@ -7,7 +7,7 @@ from dsl._core.sizes import describe, is_symbolic, max_size, show_shape, surely_
 from dsl._ops import Tensor
 from dsl._ops.axes import position, resolve_axes
 from dsl.onnx._errors import ModelError
-from dsl.onnx._lowerings.common import constant, only
+from dsl.onnx._lowerings.common import constant, distinct_axes, only
 from dsl.onnx._table import Int, Ints, choose, lowering, one_of, require
 from dsl.onnx._values import Value
 from typeclasses import ShapeError
@@ -38,7 +38,9 @@ def flatten(x: Tensor, *, axis: int) -> Tensor:
 
 @lowering("Squeeze")
 def squeeze(x: Tensor, axes: Ints | None = None) -> Tensor:
-    return dsl.squeeze(x, [axis for axis, size in enumerate(x.shape) if size == 1] if axes is None else axes)
+    if axes is None:
+        return dsl.squeeze(x, [axis for axis, size in enumerate(x.shape) if size == 1])
+    return dsl.squeeze(x, distinct_axes("Squeeze", x, axes))
 
 
 @lowering("Unsqueeze")
@@ -53,6 +55,10 @@ def transpose(x: Tensor, *, perm: list[int] | None = None) -> Tensor:
 
 @lowering("Concat")
 def concat(*tensors: Tensor, axis: int) -> Tensor:
+    if len({x.ndim for x in tensors}) == 1:
+        # An empty start, such as a cache before its first step, need not have the other sizes right.
+        axis = position("Concat", tensors[0], axis)
+        tensors = tuple(x for x in tensors if not surely_equal(x.shape[axis], 0)) or tensors
     return dsl.concat(tensors, axis)
 
 

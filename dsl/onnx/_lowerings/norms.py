@@ -23,7 +23,7 @@ def layer_norm(
 ) -> tuple[Tensor, ...]:
     name = "LayerNormalization"
     axes, wide = range(position(name, x, axis), x.ndim), _stashed(x, stash_type)
-    result = dsl.layer_norm(wide, axis=axes, eps=epsilon).astype(x.dtype) * fitted(name, "Scale", scale, x)
+    result = dsl.layer_norm(wide, axis=axes, eps=epsilon).astype(scale.dtype) * fitted(name, "Scale", scale, x)
     if bias is not None:
         result = result + fitted(name, "B", bias, x)
     if outputs == 1:
@@ -39,9 +39,28 @@ def rms_norm(x: Tensor, scale: Tensor, *, axis: int, epsilon: float, stash_type:
     return result * fitted("RMSNormalization", "scale", scale, x)
 
 
+@lowering("SimplifiedLayerNormalization")
+def simplified_norm(
+    x: Tensor, scale: Tensor, *, axis: int, epsilon: float, stash_type: int, outputs: int
+) -> tuple[Tensor, ...]:
+    name = "SimplifiedLayerNormalization"
+    axes, wide = range(position(name, x, axis), x.ndim), _stashed(x, stash_type)
+    result = dsl.rms_norm(wide, axis=axes, eps=epsilon) * fitted(name, "Scale", scale, x).astype(wide.dtype)
+    if outputs == 1:
+        return (result.astype(scale.dtype),)
+    inverse = dsl.rsqrt(dsl.mean(dsl.square(wide), axes, keepdims=True) + epsilon)
+    return result.astype(scale.dtype), inverse.astype(dtype_of(stash_type))
+
+
 @lowering("GroupNormalization")
-def group_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float, num_groups: int, stash_type: int) -> Tensor:
+def group_norm(
+    x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float, num_groups: int, version: int, stash_type: int = 1
+) -> Tensor:
     require(x.ndim >= 2, "GroupNormalization needs batch and channel axes", x)
+    if version < 21:
+        fits = scale.shape == bias.shape == (num_groups,) and num_groups >= 1
+        require(fits, f"GroupNormalization-18 needs a scale and a bias for each of {num_groups} groups", scale, bias)
+        scale, bias = (dsl.repeat(part, x.shape[1] // num_groups, 0) for part in (scale, bias))
     wide = channels_last(_stashed(x, stash_type))
     scale, bias = scale.astype(wide.dtype), bias.astype(wide.dtype)
     result = dsl.group_norm(wide, num_groups, scale, bias, spatial_axes=x.ndim - 2, eps=epsilon)

@@ -9,8 +9,8 @@ from jax import lax
 
 import dsl
 from dsl._ops import Tensor
-from dsl._ops.axes import position, resolve_axes
-from dsl.onnx._lowerings.common import is_float, widened
+from dsl._ops.axes import position
+from dsl.onnx._lowerings.common import distinct_axes, is_float, widened
 from dsl.onnx._table import Int, Ints, lowering
 
 Axes = tuple[int, ...]
@@ -66,7 +66,8 @@ _REDUCTIONS: dict[str, Callable[[Tensor, Axes], Tensor]] = {
 def _reduction(name: str, compute: Callable[[Tensor, Axes], Tensor]) -> None:
     @lowering(name)
     def apply(x: Tensor, axes: Ints | None = None, *, keepdims: int, noop_with_empty_axes: int = 0) -> Tensor:
-        reduced = resolve_axes(name, x, axes or (() if noop_with_empty_axes else None))
+        axes = None if x.ndim == 0 and axes in ([0], [-1]) else axes  # PyTorch gives a scalar an axis to reduce
+        reduced = distinct_axes(name, x, axes or []) or (() if noop_with_empty_axes else tuple(range(x.ndim)))
         result = compute(x, reduced)
         return dsl.expand_dims(result, reduced) if keepdims else result
 

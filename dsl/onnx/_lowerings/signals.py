@@ -47,7 +47,8 @@ def fourier(x: Tensor, length: Int | None = None, axis: Int | None = None, *, in
 def short_time_fourier(
     x: Tensor, step: Int, window: Tensor | None = None, length: Int | None = None, *, onesided: int
 ) -> Tensor:
-    require(x.ndim == 3, "STFT needs [batch samples parts]", x)
+    require(x.ndim in (2, 3), "STFT needs [batch samples parts] or [batch samples]", x)
+    x = x[..., None] if x.ndim == 2 else x  # PyTorch exports a real signal without the last axis
     signal = Tensor(_numbers("STFT", x))
     length = length if length is not None else x.shape[1] if window is None else window.size
     require(step >= 1 and 1 <= length <= x.shape[1], f"STFT needs room for frames of {length} every {step}", x)
