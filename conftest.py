@@ -13,6 +13,9 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 if jax.default_backend() != "cpu":
     jax.config.update("jax_default_matmul_precision", "highest")
 
+# A rule for warnings that crashes must not pass for a quiet one, in a child process either.
+os.environ["DSL_STRICT_RULES"] = "1"
+
 
 @pytest.fixture(autouse=True)
 def _doctest_names(doctest_namespace):

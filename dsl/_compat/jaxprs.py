@@ -5,6 +5,8 @@ from typing import Any
 
 from dsl._compat.frames import Owner, Site, owner_of
 
+_CALLS = ("jit", "pjit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2")
+
 
 def opened(closed: Any) -> Any:
     """A jaxpr without its constants."""
@@ -22,6 +24,22 @@ def equations(closed: Any) -> Iterator[Any]:
                     if hasattr(inner, "eqns") and id(inner) not in seen:
                         seen.add(id(inner))
                         pending.append(opened(inner))
+
+
+def callee_of(equation: Any) -> Any:
+    """The jaxpr that an equation does no more than call, or None."""
+    params = equation.params if equation.primitive.name in _CALLS else {}
+    return params.get("jaxpr", params.get("call_jaxpr"))
+
+
+def scan_counts(equation: Any) -> tuple[int, int]:
+    """How many of a scan's operands are fixed, and how many carried. JAX's versions spell this differently."""
+    body = opened(equation.params["jaxpr"])
+    whole, carried = (
+        sum(a.aval.ndim == b.aval.ndim for a, b in zip(outer, inner, strict=True))
+        for outer, inner in ((equation.invars, body.invars), (equation.outvars, body.outvars))
+    )
+    return whole - carried, carried
 
 
 def frames_of(equation: Any) -> Iterator[Site]:

@@ -1,197 +1,134 @@
-"""Where the axes of a step's result come from."""
+"""Where the axes of a node come from."""
 
-from collections.abc import Sequence
-from itertools import accumulate
-from operator import mul
+from collections.abc import Callable, Iterable
 
-from dsl._checker.ir.program import Step, Value
+from dsl._checker.analyses.interpreter import table
+from dsl._checker.analyses.subscripts import count_of, windows
+from dsl._checker.ir.graph import REACH, Loop, Node
+from dsl._checker.ir.primitives import ELEMENTWISE, REDUCTIONS, SCATTERS
 
-Axis = tuple[Value, int]
-
-MAX_CHAIN = 32
-"""How far a rule looks back through views. Without a limit, a long chain would be walked from each link."""
-
-
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
+Axis = tuple[Node, int]
+Origins = list[list[Axis]]
 
 
-ORDERINGS = _names("lt le gt ge")
-COPIES = _names("convert_element_type copy copy_p stop_gradient name sharding_constraint device_put reduce_precision")
-COMBINING = ORDERINGS | _names("add add_any sub mul div rem pow max min atan2 and or xor eq ne select_n clamp complex")
-ELEMENTWISE = (
-    COPIES
-    | COMBINING
-    | _names(
-        "neg abs sign not exp exp2 expm1 log log1p sqrt rsqrt cbrt square integer_pow logistic tanh sin cos tan "
-        "asin acos atan sinh cosh asinh acosh atanh erf erfc erf_inv lgamma digamma floor ceil round is_finite "
-        "real imag conj shift_left shift_right_logical shift_right_arithmetic"
-    )
-)
-REDUCTIONS = _names("reduce_sum reduce_max reduce_min reduce_prod reduce_and reduce_or argmax argmin")
-VIEWS = _names("broadcast_in_dim reshape squeeze transpose")
-"""Steps that keep every element."""
-MOVES = VIEWS | _names("slice dynamic_slice rev concatenate stack unstack split tile scan_in scan_out")
-"""Steps whose results hold only elements of their operands."""
-
-_ALIGNED = _names("slice dynamic_slice pad split tile concatenate dynamic_update_slice carry join")
-_ALONG_ONE_AXIS = _names("cumsum cumprod cummax cummin cumlogsumexp sort top_k")
+def origins(node: Node) -> Origins:
+    """For each axis of a node, the axes of its operands that run along it, element for element."""
+    found = _RULES[node.name](node) if node.name in _RULES else [[] for _ in node.shape]
+    return [[(x, at) for x, at in axes if x.shape[at] == size] for size, axes in zip(node.shape, found, strict=True)]
 
 
-def is_form(step: Step) -> bool:
-    """Whether a step only changes the shape or the dtype."""
-    return step.name in VIEWS or step.name in COPIES
+def lineage(node: Node, axis: int, through: Callable[[Node], bool] = bool) -> list[Axis]:
+    """An axis and those that it comes from, nearest first."""
+    found = [(node, axis)]
+    for x, at in found:
+        found += [source for source in origins(x)[at] if source not in found and len(found) < REACH and through(x)]
+    return found
 
 
-def varying_axes(value: Value) -> set[int]:
-    """The axes of a value, apart from those that a broadcast filled with copies."""
-    spread = value.made_by("broadcast_in_dim")
-    if spread is None:
-        return {axis for axis, size in enumerate(value.shape) if size > 1}
-    return {spread.params["broadcast_dimensions"][axis] for axis in varying_axes(spread.inputs[0])}
-
-
-def repeats_a_size(value: Value) -> bool:
-    shape = value.shape
-    return len(set(shape)) < len(shape) and any(size > 1 and shape.count(size) > 1 for size in shape)
-
-
-def origins(value: Value) -> list[list[Axis]]:
-    """For each axis of a value, the axes of its step's operands that run along it, element for element."""
-    step, rank = value.source, len(value.shape)
-    if step is None:
-        return [[] for _ in range(rank)]
-    return [
-        [(operand, axis) for operand, axis in axes if operand.shape[axis] == size]
-        for size, axes in zip(value.shape, _candidates(step, value, rank), strict=True)
-    ]
-
-
-def _candidates(step: Step, value: Value, rank: int) -> Sequence[Sequence[Axis]]:
-    name, params = step.name, step.params
-    if name in ELEMENTWISE or name in _ALIGNED:
-        operands = [operand for operand in step.inputs if len(operand.shape) == rank]
-        return [[(operand, axis) for operand in operands] for axis in range(rank)]
-    if not step.inputs:
-        return [()] * rank
-    first = step.inputs[0]
-    if name == "dot_general":
-        return _product(step)
-    if name == "gather":
-        return _gather(step)
-    if name == "stack":
-        stacked: list[list[Axis]] = [[(operand, axis) for operand in step.inputs] for axis in range(rank - 1)]
-        stacked.insert(params["axis"], [])
-        return stacked
-    if name == "scan_in":
-        return [[(step.inputs[step.outputs.index(value)], axis + 1)] for axis in range(rank)]
-    if name == "scan_out":
-        return [[(scanned, 0) for scanned in step.inputs[1:]], *([(first, axis)] for axis in range(rank - 1))]
-    kept = _kept_axes(step, first, value) if name != "reshape" or not params.get("dimensions") else {}
-    return [[(first, kept[axis])] if axis in kept else () for axis in range(rank)]
-
-
-def _kept_axes(step: Step, operand: Value, value: Value) -> dict[int, int]:
-    """The operand's axis for each axis of the result that has one."""
-    name, params, axes = step.name, step.params, range(len(operand.shape))
-    if name == "broadcast_in_dim":
-        return dict(zip(params["broadcast_dimensions"], axes, strict=True))
-    if name == "transpose":
-        return dict(enumerate(params["permutation"]))
-    if name in REDUCTIONS or name in ("squeeze", "unstack"):
-        dropped = params.get("axes", params.get("dimensions", (params.get("axis"),)))
-        return dict(enumerate(axis for axis in axes if axis not in dropped))
-    if name == "reshape":
-        places = {place: axis for axis, place in enumerate(_places(operand.shape))}
-        return {axis: places[place] for axis, place in enumerate(_places(value.shape)) if place in places}
-    if name == "conv_general_dilated":
-        numbers = params["dimension_numbers"]
-        return {numbers.out_spec[0]: numbers.lhs_spec[0]}
-    if name in _ALONG_ONE_AXIS:
-        return {axis: axis for axis in axes if axis != params.get("axis", params.get("dimension", axes[-1]))}
-    if name == "rev":
-        return {axis: axis for axis in axes if axis not in params["dimensions"]}
-    if name.startswith(("scatter", "reduce_window")):
-        return {axis: axis for axis in axes}
-    return {}
-
-
-def _places(shape: tuple[int, ...]) -> list[tuple[int, int]]:
-    return list(zip(accumulate(shape, mul), shape, strict=True))
-
-
-def _product(step: Step) -> list[list[Axis]]:
-    contracted, batch = step.params["dimension_numbers"]
-    left, right = step.inputs
-    axes: list[list[Axis]] = [[(left, a), (right, b)] for a, b in zip(*batch, strict=True)]
-    for side, operand in enumerate(step.inputs):
-        used = (*contracted[side], *batch[side])
-        axes += [[(operand, axis)] for axis in range(len(operand.shape)) if axis not in used]
-    return axes
-
-
-def _gather(step: Step) -> list[list[Axis]]:
-    operand, indices = step.inputs
-    numbers = step.params["dimension_numbers"]
-    gone = (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
-    windows = (axis for axis in range(len(operand.shape)) if axis not in gone)
-    batched = dict(zip(numbers.start_indices_batching_dims, numbers.operand_batching_dims, strict=True))
-    columns = joined.inputs if (joined := indices.made_by("concatenate")) else []
-    if len(indices.shape) == 2 and len(columns) == len(numbers.start_index_map):
-        # `x[arange(n), labels]` keeps the rows in their order.
-        counted = zip(numbers.start_index_map, columns, strict=True)
-        batched |= dict(enumerate([axis for axis, column in counted if count_of(column)][:1]))
-    picks = (
-        [(indices, axis), (operand, batched[axis])] if axis in batched else [(indices, axis)]
-        for axis in range(len(indices.shape))
-    )
-    rank = len(step.output.shape)
-    return [[(operand, next(windows))] if axis in numbers.offset_dims else next(picks) for axis in range(rank)]
-
-
-def as_given(index: Value) -> Value:
-    """An index as it was before JAX reshaped it, cast it and wrapped its negative values around."""
-    for _ in range(MAX_CHAIN):
-        if (step := index.source) is None:
-            break
-        if is_form(step) and step.inputs[0].kind in ("i", "u"):
-            index = step.inputs[0]
-        elif step.name == "select_n" and len(step.inputs) == 3 and _is_shifted(step.inputs[2], step.inputs[1]):
-            index = step.inputs[1]
-        else:
-            break
-    return index
-
-
-def count_of(index: Value) -> Step | None:
-    """The `iota` that an index counts along with, as `arange` makes it."""
-    for _ in range(3):
-        index = as_given(index)
-        step = index.made_by("add", "mul")
-        if step is None or all(x.shape for x in step.inputs) or index.is_data:
-            break
-        index = max(step.inputs, key=lambda x: len(x.shape))
-    return index.made_by("iota")
-
-
-def _is_shifted(value: Value, start: Value) -> bool:
-    shift = value.made_by("add", "sub")
-    if shift is None or shift.inputs[1].is_data:
-        return False
-    cast = shift.inputs[0].made_by("convert_element_type")
-    return start is shift.inputs[0] or (cast is not None and start is cast.inputs[0])
-
-
-def contractions(step: Step) -> list[list[Axis]]:
-    """The axes of operands that a step pairs up, and that its result lacks."""
-    if step.name == "dot_general":
-        left, right = step.inputs
-        return [[(left, a), (right, b)] for a, b in zip(*step.params["dimension_numbers"][0], strict=True)]
-    if step.name.startswith("scatter"):
-        _, indices, updates = step.inputs
-        windows = step.params["dimension_numbers"].update_window_dims
-        picks = (axis for axis in range(len(updates.shape)) if axis not in windows)
+def contractions(node: Node) -> Origins:
+    """The axes of operands that a node pairs up, and that it lacks itself."""
+    if node.name == "dot_general":
+        left, right = node.inputs
+        return [[(left, a), (right, b)] for a, b in zip(*node.params["dimension_numbers"][0], strict=True)]
+    if node.name in SCATTERS:
+        _, indices, updates = node.inputs
+        picks = _axes_but(updates, node.params["dimension_numbers"].update_window_dims)
         return [[(indices, place), (updates, axis)] for place, axis in enumerate(picks)]
-    if step.name == "scan_in":
-        return [[(operand, 0) for operand in step.inputs]]
+    if node.name == "scan_in" and isinstance(loop := node.scopes[-1], Loop):
+        return [[(operand, 0) for operand in loop.scanned]]
     return []
+
+
+def varying_axes(node: Node) -> set[int]:
+    """The axes of a node, apart from those that a broadcast filled with copies."""
+    if node.name == "broadcast_in_dim":
+        return {node.params["broadcast_dimensions"][axis] for axis in varying_axes(node.inputs[0])}
+    return {axis for axis, size in enumerate(node.shape) if size != 1}
+
+
+def repeats_a_size(node: Node) -> bool:
+    return any(size != 1 and node.shape.count(size) > 1 for size in node.shape)
+
+
+def _axes_but(node: Node, dropped: Iterable[int]) -> list[int]:
+    return sorted(set(range(len(node.shape))).difference(dropped))
+
+
+def _kept(pairs: Callable[[Node, Node], Iterable[tuple[int, int]]]) -> Callable[[Node], Origins]:
+    """The rule for a primitive of one array, from pairs of an axis of the result and an axis of that array."""
+
+    def rule(node: Node) -> Origins:
+        kept = dict(pairs(node, node.inputs[0]))
+        return [[(node.inputs[0], kept[axis])] if axis in kept else [] for axis in range(len(node.shape))]
+
+    return rule
+
+
+def _aligned(node: Node) -> Origins:
+    return [[(x, axis) for x in node.inputs if len(x.shape) == len(node.shape)] for axis in range(len(node.shape))]
+
+
+def _unsorted(node: Node, operand: Node) -> Iterable[tuple[int, int]]:
+    params = node.params
+    mixed = params.get("dimensions") or [params.get("axis", params.get("dimension", -1)) % len(node.shape)]
+    return ((axis, axis) for axis in _axes_but(operand, mixed))
+
+
+def _reshaped(node: Node, operand: Node) -> Iterable[tuple[int, int]]:
+    product = node.graph.sizing.product
+    new, old = ({(product(x.shape[:i]), size): i for i, size in enumerate(x.shape)} for x in (node, operand))
+    return [] if node.params.get("dimensions") else [(new[place], old[place]) for place in new if place in old]
+
+
+def _stacked(node: Node) -> Origins:
+    axes = [[(operand, axis) for operand in node.inputs] for axis in range(len(node.shape) - 1)]
+    return [*axes[: node.params["axis"]], [], *axes[node.params["axis"] :]]
+
+
+def _scanned(node: Node) -> Origins:
+    row = node.inputs[0]
+    scanned = [x for loop in row.scopes[len(node.scopes) :][:1] if isinstance(loop, Loop) for x in loop.scanned]
+    return [[(x, 0) for x in scanned], *([(row, axis)] for axis in range(len(row.shape)))]
+
+
+def _multiplied(node: Node) -> Origins:
+    (contracted, batch), (left, right) = node.params["dimension_numbers"], node.inputs
+    free = [[(x, axis)] for side, x in enumerate(node.inputs) for axis in _axes_but(x, contracted[side] + batch[side])]
+    return [[(left, a), (right, b)] for a, b in zip(*batch, strict=True)] + free
+
+
+def _convolved(node: Node, _: Node) -> Iterable[tuple[int, int]]:
+    return [(node.params["dimension_numbers"].out_spec[0], node.params["dimension_numbers"].lhs_spec[0])]
+
+
+def _gathered(node: Node) -> Origins:
+    (operand, indices), numbers = node.inputs, node.params["dimension_numbers"]
+    whole = iter(_axes_but(operand, numbers.collapsed_slice_dims + numbers.operand_batching_dims))
+    batched = dict(zip(numbers.start_indices_batching_dims, numbers.operand_batching_dims, strict=True))
+    if len(indices.shape) == 2 and indices.name == "concatenate":  # `x[arange(n), labels]` keeps the rows in order
+        batched |= dict(enumerate([window.axis for window in windows(node) if count_of(window.start)][:1]))
+    picks = ([(indices, at), *([(operand, batched[at])] if at in batched else [])] for at in range(len(indices.shape)))
+    return [[(operand, next(whole))] if axis in numbers.offset_dims else next(picks) for axis in range(len(node.shape))]
+
+
+_RULES: dict[str, Callable[[Node], Origins]] = table(
+    {
+        ELEMENTWISE: _aligned,
+        "slice dynamic_slice pad split tile concatenate dynamic_update_slice carry loop_out branch_out": _aligned,
+        SCATTERS: _kept(lambda _, x: enumerate(range(len(x.shape)))),
+        "reduce_window_sum reduce_window_max reduce_window_min": _aligned,
+        "cumsum cumprod cummax cummin cumlogsumexp sort top_k rev": _kept(_unsorted),
+        REDUCTIONS: _kept(lambda node, x: enumerate(_axes_but(x, node.params["axes"]))),
+        "squeeze": _kept(lambda node, x: enumerate(_axes_but(x, node.params["dimensions"]))),
+        "unstack": _kept(lambda node, x: enumerate(_axes_but(x, [node.params["axis"]]))),
+        "scan_in": _kept(lambda _, x: enumerate(_axes_but(x, [0]))),
+        "broadcast_in_dim": _kept(lambda node, _: ((b, a) for a, b in enumerate(node.params["broadcast_dimensions"]))),
+        "transpose": _kept(lambda node, _: enumerate(node.params["permutation"])),
+        "reshape": _kept(_reshaped),
+        "conv_general_dilated": _kept(_convolved),
+        "stack": _stacked,
+        "scan_out": _scanned,
+        "dot_general": _multiplied,
+        "gather static_gather": _gathered,
+    }
+)

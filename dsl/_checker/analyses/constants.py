@@ -1,149 +1,165 @@
-"""The elements of small values that the sizes alone decide."""
+"""The elements of small arrays that the sizes alone decide."""
 
+import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from dsl._checker.analyses.axes import COPIES, MAX_CHAIN, VIEWS
-from dsl._checker.ir.program import Program, Step, Value
-from dsl._checker.ir.walk import as_numpy
+from dsl._checker.analyses.interpreter import table
+from dsl._checker.ir.graph import Branch, Graph, Loop, Node
+from dsl._checker.ir.primitives import COPIES, FORMS, VIEWS
+from dsl._sizes.expressions import Expr, evaluate
 
 Array = np.ndarray[Any, Any]
 
-_MAX_ELEMENTS = 1 << 15
+_MAX_ELEMENTS = 1 << 16
 _MAX_DEPTH = 40
 
 
-def _divide(a: Array, b: Array) -> Any:
-    return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
+class _Unknown(Exception):
+    pass
 
 
-_PLAIN: dict[str, Callable[..., Any]] = {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": _divide,
-    "rem": np.fmod,
-    "neg": np.negative,
-    "abs": np.abs,
-    "sign": np.sign,
-    "floor": np.floor,
-    "ceil": np.ceil,
-    "max": np.maximum,
-    "min": np.minimum,
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "not": np.invert,
-    "clamp": lambda low, x, high: np.minimum(np.maximum(x, low), high),
-    "select_n": lambda which, *cases: np.choose(which.astype(int), cases),
-    **dict.fromkeys(COPIES, lambda x: x),
-}
+class Run:
+    """A run of a graph without its data: at some sizes, and at the first (0), last (-1) or any turn of its loops."""
 
+    def __init__(self, sizes: dict[str, int], turn: int | None) -> None:
+        self.sizes, self.turn = sizes, turn
+        self._elements: dict[Node, Array | None] = {}
+        self._depth = 0
 
-def _spread(x: Array, axes: tuple[int, ...], shape: tuple[int, ...]) -> Array:
-    sizes = dict(zip(axes, x.shape, strict=True))
-    return np.broadcast_to(x.reshape([sizes.get(axis, 1) for axis in range(len(shape))]), shape)
+    def size(self, size: Expr) -> int:
+        return int(evaluate(size, self.sizes))
 
+    def shape(self, node: Node) -> list[int]:
+        return [self.size(size) for size in node.shape]
 
-def _evaluate(step: Step, operands: list[Array]) -> Any:
-    name, params, shape = step.name, step.params, step.output.shape
-    if name in _PLAIN:
-        return _PLAIN[name](*operands)
-    if name == "iota":
-        return _spread(np.arange(shape[params["dimension"]]), (params["dimension"],), shape)
-    if name == "broadcast_in_dim":
-        return _spread(operands[0], params["broadcast_dimensions"], shape)
-    if name in ("reshape", "squeeze"):
-        return (operands[0].transpose(params.get("dimensions")) if name == "reshape" else operands[0]).reshape(shape)
-    if name == "transpose":
-        return operands[0].transpose(params["permutation"])
-    if name == "rev":
-        return np.flip(operands[0], params["dimensions"])
-    if name == "concatenate":
-        return np.concatenate(operands, params["dimension"])
-    if name == "stack":
-        return np.stack(operands, params["axis"])
-    if name == "slice":
-        strides = params["strides"] or (1,) * len(shape)
-        return operands[0][tuple(map(slice, params["start_indices"], params["limit_indices"], strides))]
-    return None
-
-
-def fold(program: Program, value: Value, depth: int = 0) -> Array | None:
-    """The elements of a value, if they are few and do not depend on the arguments."""
-    if value.is_data or value.is_random or depth > _MAX_DEPTH or math.prod(value.shape) > _MAX_ELEMENTS:
-        return None
-    if value not in program.folded:
-        program.folded[value] = as_numpy(value) if value.source is None else _fold_step(program, value.source, depth)
-    return program.folded[value]  # type: ignore[no-any-return]
-
-
-def _fold_step(program: Program, step: Step, depth: int) -> Array | None:
-    operands = []
-    for value in step.inputs:
-        operand = fold(program, value, depth + 1)
-        if operand is None:
+    def elements(self, node: Node) -> Array | None:
+        if node.is_data or node.name not in _RULES or node.kind in ("", "c") or self._depth > _MAX_DEPTH:
             return None
-        operands.append(operand)
-    with np.errstate(all="ignore"):
-        result = _evaluate(step, operands)
-        if result is None or np.iscomplexobj(result):
-            return None
-        return np.asarray(result).astype(step.output.dtype)
+        if node not in self._elements and math.prod(self.shape(node)) <= _MAX_ELEMENTS:
+            self._depth += 1
+            with contextlib.suppress(_Unknown), np.errstate(all="ignore"):
+                self._elements[node] = None
+                self._elements[node] = np.asarray(_RULES[node.name](self, node)).astype(node.dtype)
+            self._depth -= 1
+        return self._elements.get(node)
+
+    def __getitem__(self, node: Node) -> Array:
+        if (elements := self.elements(node)) is None:
+            raise _Unknown
+        return elements
+
+    def scalar(self, node: Node) -> float | None:
+        """The one real number that fills an array, if there is one."""
+        base = node.before(VIEWS)
+        elements = self.elements(base) if set(base.shape) <= {1} else None
+        return None if elements is None else elements.item()
+
+    def reaches(self, node: Node) -> bool:
+        """Whether a node surely runs. Outside loops, some data is taken to choose each branch that data decides."""
+        loops = [scope for scope in node.scopes if isinstance(scope, Loop)]
+        branches = [scope for scope in node.scopes if isinstance(scope, Branch)]
+        with contextlib.suppress(_Unknown):
+            is_turning = all(self.turns(loop) > 0 for loop in loops)
+            return is_turning and all((x.is_data and not loops) or self[x] == case for x, case in branches)
+        return False
+
+    def turns(self, loop: Loop) -> int:
+        match loop:
+            case Loop(length=length) if length is not None:
+                return self.size(length)
+            case Loop(condition=Node(name="lt", inputs=[counter, end])) if loop not in end.scopes and not end.shape:
+                if counter.scopes[-1:] == (loop,) and self.stride(counter) == 1:  # `fori_loop` up to a symbolic size
+                    return int(self[end]) - int(self[counter.inputs[0]])
+        raise _Unknown
+
+    def stride(self, carry: Node) -> Array:
+        match carry:
+            case Node(name="carry", inputs=[_, Node(name="add", inputs=[same, Node(name="literal") as step])]):
+                if same is carry and carry.kind == "i" and not carry.shape:
+                    return self[step]
+        raise _Unknown
+
+    def position(self, node: Node) -> int:
+        """How many turns the loop of a `carry` has made, or which row a `scan_in` reads."""
+        loop = node.scopes[-1]
+        if self.turn is None or isinstance(loop, Branch) or self.turns(loop) < 1:
+            raise _Unknown
+        return (~self.turn if loop.is_reversed and node.name == "scan_in" else self.turn) % self.turns(loop)
 
 
-def fold_in_loop(program: Program, value: Value) -> Array | None:
-    """What a scalar is at each turn of a loop, if the loop's counter and the sizes decide it."""
-    known: dict[Value, Array | None] = {}
-    loops: set[object] = set()
-
-    def at_each_turn(value: Value) -> Array | None:
-        step = value.source
-        if step is None or value.is_data or math.prod(value.shape) != 1 or len(known) > _MAX_DEPTH:
-            return fold(program, value) if math.prod(value.shape) == 1 else None
-        if value not in known:
-            known[value] = None
-            known[value] = evaluate(step, value)
-        return known[value]
-
-    def evaluate(step: Step, value: Value) -> Array | None:
-        if step.name == "scan_in" or "stride" in step.params:
-            loops.add(step.frames)
-            start = fold(program, step.inputs[step.outputs.index(value)])
-            if start is None or step.name == "scan_in":
-                return None if start is None else start.ravel()
-            turns = step.params["length"]
-            return start + step.params["stride"] * np.arange(turns) if turns <= _MAX_ELEMENTS else None
-        operands = [at_each_turn(x) for x in step.inputs]
-        if len(loops) > 1 or any(x is None for x in operands) or not (step.name in _PLAIN or step.name in VIEWS):
-            return None
-        with np.errstate(all="ignore"):
-            return np.asarray(_PLAIN.get(step.name, np.ravel)(*operands)).astype(value.dtype)
-
-    return at_each_turn(value)
+def run_at(graph: Graph, sizes: Mapping[str, int] | None = None, turn: int | None = None) -> Run:
+    """By default, at the sizes of the graph's sample."""
+    key = (Run, sizes and tuple(sizes.items()), turn)
+    run: Run = graph.facts.get(key) or graph.facts.setdefault(key, Run(dict(sizes or graph.sizing.sample), turn))
+    return run
 
 
-def unviewed(value: Value) -> Value:
-    """A value as it was before any broadcast, reshape or transpose."""
-    for _ in range(MAX_CHAIN):
-        if value.source is None or value.source.name not in VIEWS:
-            break
-        value = value.source.inputs[0]
-    return value
+def scalar(node: Node) -> float | None:
+    return None if node.is_data else run_at(node.graph).scalar(node)
 
 
-def scalar(program: Program, value: Value) -> float | None:
-    """The one real number that fills a value, if there is one."""
-    if value.is_data:
-        return None
-    value = unviewed(value)
-    elements = fold(program, value) if value.kind != "c" and math.prod(value.shape) == 1 else None
-    return None if elements is None else elements.item()
+def size_in(node: Node) -> Expr | None:
+    """The size that fills an array of integers."""
+    if (base := node.before(FORMS)).name == "dim_as_value":
+        return base.params["dim"]  # type: ignore[no-any-return]
+    return node.graph.sizing.size(number) if isinstance(number := scalar(node), int) else None
+
+
+def _literal(_: Run, node: Node) -> Array:
+    with contextlib.suppress(TypeError, RuntimeError):  # a captured array may be traced, or deleted
+        return np.asarray(node.literal)
+    raise _Unknown
+
+
+def _spread(x: Array, axes: tuple[int, ...], shape: list[int]) -> Array:
+    return np.broadcast_to(np.expand_dims(x, [axis for axis in range(len(shape)) if axis not in axes]), shape)
+
+
+def _iota(run: Run, node: Node) -> Array:
+    axis = node.params["dimension"]
+    return _spread(np.arange(run.size(node.shape[axis])), (axis,), run.shape(node))
+
+
+def _reshape(run: Run, node: Node) -> Array:
+    operand, order = run[node.inputs[0]], node.name == "reshape" and node.params["dimensions"]
+    return (operand.transpose(order) if order else operand).reshape(run.shape(node))
+
+
+def _slice(run: Run, node: Node) -> Array:
+    bounds = (node.params[name] or [1] * len(node.shape) for name in ("start_indices", "limit_indices", "strides"))
+    return run[node.inputs[0]][tuple(slice(*map(run.size, axis)) for axis in zip(*bounds, strict=True))]
+
+
+def _of_operands(function: Callable[..., Any]) -> Callable[[Run, Node], Any]:
+    return lambda run, node: function(*(run[x] for x in node.inputs))
+
+
+_UFUNCS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "rem": np.fmod, "neg": np.negative, "abs": np.abs}
+_UFUNCS |= {"sign": np.sign, "floor": np.floor, "ceil": np.ceil, "max": np.maximum, "min": np.minimum, "eq": np.equal}
+_UFUNCS |= {"ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
+_UFUNCS |= {"and": np.bitwise_and, "or": np.bitwise_or, "not": np.invert}
+_RULES: dict[str, Callable[[Run, Node], Any]] = table(
+    {
+        **{name: _of_operands(ufunc) for name, ufunc in _UFUNCS.items()},
+        COPIES: _of_operands(lambda x, *_: x),
+        "div": _of_operands(lambda a, b: (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b),
+        "clamp": _of_operands(lambda low, x, high: np.minimum(np.maximum(x, low), high)),
+        "select_n": _of_operands(lambda which, *cases: np.choose(which.astype(int), cases, mode="clip")),
+        "literal": _literal,
+        "dim_as_value": lambda run, node: run.size(node.params["dim"]),
+        "iota": _iota,
+        "broadcast_in_dim": lambda run, x: _spread(run[x.inputs[0]], x.params["broadcast_dimensions"], run.shape(x)),
+        "reshape squeeze": _reshape,
+        "transpose": lambda run, node: run[node.inputs[0]].transpose(node.params["permutation"]),
+        "rev": lambda run, node: np.flip(run[node.inputs[0]], node.params["dimensions"]),
+        "concatenate": lambda run, node: np.concatenate([run[x] for x in node.inputs], node.params["dimension"]),
+        "stack": lambda run, node: np.stack([run[x] for x in node.inputs], node.params["axis"]),
+        "slice": _slice,
+        "carry": lambda run, node: run.stride(node) * run.position(node) + run[node.inputs[0]],
+        "scan_in": lambda run, node: run[node.inputs[0]][run.position(node)],
+    }
+)

@@ -1,16 +1,20 @@
 """How the sizes in a trace relate to the signature's names."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Collection, Mapping
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
-from dsl._sizes.expressions import Expr
+from dsl._sizes.expressions import Expr, evaluate
+from dsl._sizes.polynomials import collapse, expand, without
+from dsl._sizes.solver import Undecided
 from dsl._sizes.space import Space
 
 _LEAST_GENERIC = 5
-_NAMES_IN_SUMS = 12
+"""Smaller sizes turn up as constants in programs."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,8 +22,8 @@ class Sizing:
     space: Space
     sample: dict[str, int]
     """A size for every name."""
-    expression: Callable[[Any], Expr]
-    """A size of the trace in the free names."""
+    size: Callable[[Any], Expr]
+    """A size of the trace as an expression in the free names. Equal sizes get equal expressions."""
     is_symbolic: bool
     is_generic: bool
     """Whether equal sizes are one dimension, and a size of 1 is written in the program."""
@@ -27,42 +31,86 @@ class Sizing:
     @classmethod
     def symbolic(cls, space: Space, sample: Mapping[str, int], expression: Callable[[Any], Expr]) -> "Sizing":
         """For a trace that holds at all sizes of a space."""
-        return cls(space, dict(sample), expression, is_symbolic=True, is_generic=True)
+        sizes = dict(sample)
+        for name, count, (*divisors, quotient) in space.multiples:  # a branch may have added a name to the space
+            sizes.setdefault(str(quotient), sizes[name] // (count * math.prod(sizes[str(d)] for d in divisors)))
+        resolve = functools.cache(lambda expr: _normal(_cancel(space.resolve(expr))))
+        is_generic = {0, 1}.isdisjoint(space.definitions.values())
+        return cls(space, sizes, lambda size: resolve(expression(size)), True, is_generic)
 
     @classmethod
     def concrete(cls, space: Space, sizes: Mapping[str, int], constants: Collection[int]) -> "Sizing":
         """For a trace at these sizes alone. `constants` are the ints that the traced code mentions."""
-        free = {name: sizes[name] for name in space.minimums if name in sizes}
-        is_distinct = len(set(free.values())) == len(free) and 1 not in sizes.values()
-        is_generic = is_distinct and all(size >= _LEAST_GENERIC for size in free.values())
-        return cls(space, dict(sizes), _Namer(free if is_generic else {}, constants), False, is_generic)
+        free = {size: name for name, size in sizes.items() if name in space.minimums}
+        is_distinct = len(free) == len(sizes.keys() & space.minimums) and all(size > 1 for size in sizes.values())
+        is_generic = is_distinct and all(size >= _LEAST_GENERIC for size in free)
+        name = functools.cache(lambda size: _name(size, free) if is_generic and size not in constants else size)
+        return cls(space, dict(sizes), name, False, is_generic)
+
+    def at_sample(self, size: Expr) -> int:
+        return int(evaluate(size, self.sample))
+
+    def product(self, sizes: Iterable[Expr]) -> Expr:
+        product = _product(sizes)
+        return _normal(product) if self.is_symbolic else self.size(self.at_sample(product))
+
+    def quotient(self, size: Expr, divisor: Expr) -> Expr | None:
+        """The one size divided by the other, if that leaves no remainder."""
+        if self.is_symbolic or divisor == 0:
+            return _divide(size, divisor)
+        quotient, remainder = divmod(self.at_sample(size), self.at_sample(divisor))
+        return None if remainder else self.size(quotient)
+
+    def near(self, wish: Mapping[str, int], *conditions: Expr) -> dict[str, int] | None:
+        """Admitted sizes for every name, or None if the solver finds none."""
+        with contextlib.suppress(Undecided):
+            free = self.space.near(wish, *conditions)
+            return None if free is None else self.space.complete(free)
+        return None
 
 
-class _Namer:
-    def __init__(self, sizes: dict[str, int], constants: Collection[int]) -> None:
-        self._sizes = sizes
-        self._constants = constants
+def _product(sizes: Iterable[Expr]) -> Expr:
+    return functools.reduce(lambda a, b: ("*", a, b), (1, *sizes))
 
-    def __call__(self, size: int) -> Expr:
-        if size in self._constants or size < _LEAST_GENERIC:
-            return size
-        rest, product = size, list[Expr]()
-        for name, value in sorted(self._sizes.items(), key=lambda item: -item[1]):
-            while rest % value == 0:
-                rest //= value
-                product.append(name)
-        if rest >= _LEAST_GENERIC and (total := self._sums.get(size)):
-            return total
-        count: Expr = rest
-        return functools.reduce(lambda a, b: ("*", a, b), product, count)
 
-    @functools.cached_property
-    def _sums(self) -> dict[int, Expr | None]:
-        """The sizes that just one short sum gives."""
-        found: dict[int, Expr | None] = {}
-        items = list(self._sizes.items())[:_NAMES_IN_SUMS]
-        sums = [(value + step, ("+", name, step)) for name, value in items for step in (1, -1)]
-        pairs = [(m + n, ("+", a, b)) for (a, m), (b, n) in itertools.combinations(items, 2)]
-        for size, expr in (*sums, *pairs):
-            found[size] = None if size in found else expr
-        return found
+@functools.lru_cache(maxsize=4096)
+def _normal(size: Expr) -> Expr:
+    terms = expand(size)
+    return terms.get((), 0) if set(terms) <= {()} else collapse(dict(sorted(terms.items(), key=str)))
+
+
+def _cancel(size: Expr) -> Expr:
+    """Carry out the divisions that leave no remainder, such as JAX writes for the -1 of a reshape."""
+    if not isinstance(size, tuple):
+        return size
+    symbol, a, b = size[0], *map(_cancel, size[1:])
+    return (symbol == "//" and _divide(_normal(a), _normal(b))) or (symbol, a, b)
+
+
+@functools.lru_cache(maxsize=4096)
+def _divide(size: Expr, divisor: Expr) -> Expr | None:
+    """Long division of polynomials."""
+    if size == 0 or divisor == 0:
+        return 0 if divisor else None
+    top, bottom = (max(expand(side), key=lambda term: (len(term), [*map(str, term)])) for side in (size, divisor))
+    count, scale = expand(size)[top], expand(divisor)[bottom]
+    if (factors := without(top, bottom)) is None or count % scale:
+        return None
+    term = _product((count // scale, *factors))
+    rest = _divide(_normal(("-", size, ("*", term, divisor))), divisor)
+    return None if rest is None else _normal(("+", term, rest))
+
+
+def _name(size: int, names: Mapping[int, str]) -> Expr:
+    """A concrete size as a product of names, or else as the one short sum that gives it."""
+    rest, factors = size, list[Expr]()
+    for value in sorted(names, reverse=True):
+        while rest and rest % value == 0:
+            rest //= value
+            factors.append(names[value])
+    if rest >= _LEAST_GENERIC:
+        terms: dict[int, Expr] = {**names, 1: 1, -1: -1}
+        sums = [("+", terms[a], terms[b]) for a, b in itertools.combinations(terms, 2) if a + b == size]
+        if len(sums) == 1:
+            return _normal(sums[0])
+    return _normal(_product((rest, *factors)))

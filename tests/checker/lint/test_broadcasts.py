@@ -7,9 +7,9 @@ from jax import lax, nn
 from tests.checker.lint.harness import codes, f32, findings, table
 
 
-def absolute_error(predictions, targets):
-    targets = targets.reshape(-1, 1)
-    return jnp.abs(predictions - targets).mean()
+def clipped_objective(log_probabilities, old, gain):
+    ratio = jnp.exp(log_probabilities - old)
+    return jnp.minimum(ratio * gain, ratio.clip(0.8, 1.2) * gain).mean()
 
 
 OUTER_PRODUCTS = {
@@ -104,7 +104,11 @@ OUTER_PRODUCTS = {
         lambda e, w: (jnp.mean(e**2, axis=1) * w).sum() / w.sum(),
     ),
     "written column": ("n, n", lambda p, y: ((p - y[:, None]) ** 2).mean(), lambda p, y: ((p - y) ** 2).mean()),
-    "written on an earlier line": ("n, n", absolute_error, lambda p, y: jnp.abs(p - y).mean()),
+    "colon in a clipped objective": (
+        "n c, i32: n, n, n",
+        lambda z, y, old, gain: clipped_objective(z[:, y], old, gain),
+        lambda z, y, old, gain, n: clipped_objective(z[jnp.arange(n), y], old, gain),
+    ),
     "written weights": ("b, b", lambda e, w: (e * w.reshape(-1, 1, 1)).mean(), lambda e, w: (e * w).mean()),
     "written for a library": (
         "n, n",

@@ -18,7 +18,7 @@ LAYERS = {
 
 
 def calls_to_check(arguments, layer, depth):
-    jaxpr, sizing = trace(arguments, lambda x, y: functools.reduce(layer, [y] * depth, x))
+    jaxpr, sizing = trace(arguments, lambda x, y: functools.reduce(layer, [y] * depth, x), symbolic=True)
     with cProfile.Profile() as profile:
         lint.find_warnings(jaxpr, sizing, __file__)
     return pstats.Stats(profile).total_calls

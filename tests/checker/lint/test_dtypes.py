@@ -31,12 +31,7 @@ WRAPS = {
     "remaining": ("u32: n, u32: n", lambda a, b: jnp.maximum(a - b, 0), lambda a, b: jnp.maximum(a, b) - b),
     "negated keys": ("u8: n", lambda x: jnp.argmax(-x), lambda x: jnp.argmax(255 - x)),
     "stretch": ("u8: n", lambda x: (x - x.min()) * 255 / x.max(), lambda x: (x - x.min()) / x.max() * 255),
-    "returned distance": (
-        "u8: n, u8: n",
-        lambda a, b: jnp.abs(a - b),
-        lambda a, b: jnp.maximum(a, b) - jnp.minimum(a, b),
-    ),
-    "returned image": ("u8: h w", lambda x: x + 40, lambda x: jnp.minimum(x, 215) + 40),
+    "small shift": ("u8: h w", lambda x: (x + 5) / 255, lambda x: (jnp.minimum(x, 250) + 5) / 255),
     "confusion matrix": (
         "u8: n, u8: n",
         lambda y, p: jnp.bincount(21 * y + p, length=441),

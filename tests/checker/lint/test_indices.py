@@ -133,8 +133,44 @@ def test_only_indices_are_judged_at_special_sizes():
     def function(x, y):
         return x[1], (x - y).sum()
 
-    assert codes("1 1, 1", function, generic=False) == ["index-range"]
-    assert codes("n 1, n", function, generic=False) == []
+    assert [finding.code for finding in findings("n 1, n", function, sample={"n": 1})] == ["index-range"]
+    assert findings("n 1, n", function, sample={"n": 2}) == []
+
+
+COUNTEREXAMPLES = {
+    "least size": ("n", lambda x: x[1], lambda n: np.zeros(n)[1]),
+    "the other order": ("n, m", lambda x, y, n: y[jnp.arange(n)], lambda n, m: np.zeros(m)[np.arange(n)]),
+    "beyond a table": ("512 d, n", lambda x, y, n: x[jnp.arange(n)], lambda d, n: np.zeros(512)[np.arange(n)]),
+    "last turn": (
+        "n",
+        lambda x, n: lax.fori_loop(1, n, lambda i, c: c + x[i + 1], 0.0),
+        lambda n: [np.zeros(n)[i + 1] for i in range(1, n)],
+    ),
+}
+
+
+@table("arguments, function, oracle", COUNTEREXAMPLES)
+def test_numpy_fails_at_the_sizes_that_a_symbolic_trace_gives(arguments, function, oracle):
+    (finding,) = findings(arguments, function, symbolic=True, least=1)
+
+    with pytest.raises(IndexError):
+        oracle(**finding.sizes)
+
+
+def test_sizes_that_the_function_rules_out_are_not_tried():
+    def function(table, x, n):
+        assert 2 <= n <= 512
+        return table[jnp.arange(n)], x[1]
+
+    assert findings("512 d, n", function, symbolic=True, least=1) == []
+
+
+def test_a_reversed_scan_pairs_its_first_turn_with_its_last_row():
+    def function(x, n, reverse):
+        return lax.scan(lambda turn, i: (turn + 1, x[turn + i]), 0, jnp.arange(n), reverse=reverse)[1]
+
+    assert codes("n", lambda x, n: function(x, n, reverse=True)) == []
+    assert codes("n", lambda x, n: function(x, n, reverse=False)) == ["index-range"]
 
 
 def test_a_mask_of_integers_is_no_selection():

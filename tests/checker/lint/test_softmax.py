@@ -99,7 +99,7 @@ AXES = {
         lambda z, y, c: (nn.log_softmax(z, 1) * nn.one_hot(y, c, axis=1)).sum(),
     ),
     "pooling across the batch": (
-        "batch t d, d",
+        "n t d, d",
         lambda x, w: (nn.softmax(x @ w, 0)[..., None] * x).sum(1),
         lambda x, w: (nn.softmax(x @ w, 1)[..., None] * x).sum(1),
     ),
@@ -155,6 +155,10 @@ DELIBERATE = {
     "classes first": ("c n, i32: n", lambda z, y, n: nn.log_softmax(z, 0)[y, jnp.arange(n)]),
     "both ways": ("n n", lambda z, n: nn.log_softmax(z, 0)[jnp.arange(n), jnp.arange(n)]),
     "capsules": ("i j, i j d", lambda z, u: (nn.softmax(z, 1)[..., None] * u).sum(0)),
+    "routing by agreement": (
+        "j i d, j d",
+        lambda u, v: (nn.softmax(jnp.einsum("jid,jd->ji", u, v), 0)[..., None] * u).sum(1),
+    ),
     "weighted examples": ("batch k, batch k", lambda a, lp: (nn.softmax(a, 0) * lp).sum(1).sum()),
 }
 
