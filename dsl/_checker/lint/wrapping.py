@@ -133,7 +133,8 @@ def _is_bounded(node: Node) -> bool:
         return is_held or all(masked)
     if node.name == "sub" and set(first.upstream(_RAISING)).isdisjoint(last.upstream(lowers)):
         return any(x.name in ("sort", "cumsum", "cummax") for x in _common_arrays(first, last))
-    return node.name == "sub" and first.before(VIEWS) is not last.before(VIEWS)
+    is_diagonal = node.name == "reduce_sum" and "diagonal" in node.call.names  # JAX sums one element and zeros
+    return is_diagonal or (node.name == "sub" and first.before(VIEWS) is not last.before(VIEWS))
 
 
 def _common_arrays(first: Node, second: Node) -> set[Node]:

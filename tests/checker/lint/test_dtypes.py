@@ -214,6 +214,7 @@ DELIBERATE = {
     "reachability": ("bool: n n", lambda a: f32(a @ a).sum()),
     "characters": ("u8: b n", lambda text: (text - 48, text + 128)),
     "packed nibbles": ("u8: n 2", lambda q: (q[:, 0] << 4) | q[:, 1]),
+    "diagonal": ("u8: n n", lambda x: f32(jnp.diagonal(x))),
     "lowest bit": ("u32: n", lambda x: f32(x & -x)),
     "rule table": ("u8: n, u8: 8", lambda g, rule: rule[4 * jnp.roll(g, 1) + 2 * g + jnp.roll(g, -1)]),
     "positions in chunks": ("n", lambda x, n, k: x * (jnp.arange(n) // k)),
