@@ -8,4 +8,4 @@ from jax._src import config
 
 def explicit_x64_dtypes(mode: Literal["warn", "error", "allow"]) -> AbstractContextManager[Any]:
     """What JAX does when code names a 64-bit dtype while `jax_enable_x64` is off."""
-    return config.explicit_x64_dtypes(config.ExplicitX64Mode(mode))
+    return config.explicit_x64_dtypes(config.ExplicitX64Mode[mode.upper()])  # type: ignore[no-any-return]
