@@ -135,3 +135,25 @@ def test_a_known_negative_power_of_integers_raises_at_every_call():
     for base in (x, 2):
         with pytest.raises(ValueError, match="negative power -3"):
             base**-x
+
+
+@pytest.mark.parametrize("name", ["Div", "Mod"])
+def test_onnx_divides_by_zero_as_the_core_does(name):
+    def divide(x, y):
+        return getattr(dsl.onnx.opset(13), name)(x, y, **({"fmod": 1} if name == "Mod" else {}))
+
+    x, zero = dsl.tensor([7]), dsl.tensor([0])
+
+    assert jax.jit(divide)(x, zero).tolist() == [0]
+    with pytest.raises(ZeroDivisionError):
+        divide(x, zero)
+
+
+@pytest.mark.parametrize(
+    "activation",
+    [dsl.gelu, lambda x: dsl.gelu(x, approximate=True), dsl.silu, dsl.softplus, dsl.elu],
+)
+def test_an_activation_of_large_f16_has_a_gradient(activation):
+    slope = dsl.grad(lambda x: activation(x).sum())(dsl.tensor([300, -300, 60_000, -60_000], dsl.f16))
+
+    assert slope.tolist() == [1, 0, 1, 0]

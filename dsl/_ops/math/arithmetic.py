@@ -1,6 +1,7 @@
 """Elementwise arithmetic."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, overload
 
 import jax
@@ -65,33 +66,32 @@ def floor_divide(x1: Tensor[R] | Scalar, x2: Tensor[R] | Scalar, /) -> Tensor[R]
 
     An integer divisor of 0 is a `ZeroDivisionError`. If it is traced, the result is 0, as in NumPy.
     """
-    dividend, divisor = division_operands("floor_divide", x1, x2)
-    quotient = jnp.floor_divide(dividend, divisor)
-    is_unchecked = divisor.dtype.kind in "iu" and not is_size(x2) and not _is_readable(divisor)
-    return Tensor(jnp.where(divisor == 0, 0, quotient) if is_unchecked else quotient)
+    return checked_division("floor_divide", jnp.floor_divide, x1, x2)
 
 
 @operator
 @reads_integers
 def remainder(x1: Tensor[R] | Scalar, x2: Tensor[R] | Scalar, /) -> Tensor[R]:
     """The remainder of `floor_divide`, with the sign of `x2`: `x1 % x2`. A divisor of 0 is treated as there."""
-    return Tensor(jnp.remainder(*division_operands("remainder", x1, x2)))
+    return checked_division("remainder", jnp.remainder, x1, x2)
 
 
-def division_operands(name: str, x1: Any, x2: Any) -> tuple[Any, Any]:
-    """`operands`, once no integer divisor that is known is 0."""
+def checked_division(name: str, division: Callable[[Any, Any], jax.Array], x1: Any, x2: Any) -> Tensor[Any]:
+    """A quotient or a remainder. An integer divisor of 0 raises if it is known, and gives 0 if it is not."""
     dividend, divisor = operands(name, x1, x2)
     if divisor.dtype.kind not in "iu":
-        return dividend, divisor
+        return Tensor(division(dividend, divisor))
+    if not is_size(x2) and not _is_readable(divisor):
+        return Tensor(jnp.where(divisor == 0, 0, division(dividend, divisor)))
     if not isinstance(x2, Tensor):
-        if not isinstance(x2, jax.core.Tracer) and x2 == 0:
+        if x2 == 0:
             raise ZeroDivisionError(f"{name} cannot divide {describe(x1)} by 0: integers have no infinity")
-    elif _is_readable(divisor) and not np.asarray(divisor).all():
+    elif not np.asarray(divisor).all():
         raise ZeroDivisionError(
             f"{name} cannot divide by {describe(x2)}, which holds a 0: integers have no infinity\n"
             "  = to pass over those elements, divide by `dsl.where(d == 0, 1, d)`"
         )
-    return dividend, divisor
+    return Tensor(division(dividend, divisor))
 
 
 def _is_readable(array: Any) -> bool:

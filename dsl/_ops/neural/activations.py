@@ -11,7 +11,6 @@ from dsl._ops.variables import Axis, F, R
 from typeclasses import bool_
 
 _relu = kernel()(jax.nn.relu)
-_gelu = kernel(1)(jax.nn.gelu)
 
 
 @operator
@@ -109,6 +108,12 @@ def _shift(x: jax.Array, axis: int) -> jax.Array:
 def _total(weights: jax.Array, axis: int) -> jax.Array:
     total = jnp.sum(weights, axis, keepdims=True)
     return jnp.where(total == 0, 1, total)
+
+
+@kernel(1)
+def _gelu(x: jax.Array, approximate: bool) -> jax.Array:
+    # In f16, the cube in the tanh formula overflows, and makes the gradient NaN.
+    return jax.nn.gelu(widen(x) if approximate else x, approximate).astype(x.dtype)
 
 
 @kernel(1)

@@ -9,7 +9,7 @@ from jax import lax
 
 import dsl
 from dsl._ops import Tensor
-from dsl._ops.math.arithmetic import division_operands
+from dsl._ops.math.arithmetic import checked_division
 from dsl.onnx._lowerings.common import aligned, constant, is_float, only, widened
 from dsl.onnx._table import choose, lowering, one_of
 from dsl.onnx._values import Value, is_known, on_host, to_device
@@ -96,7 +96,7 @@ def mean(*tensors: Tensor) -> Tensor:
 def divide(a: Tensor, b: Tensor) -> Tensor:
     if is_float(a.dtype):
         return dsl.divide(*aligned(a, b))
-    return Tensor(lax.div(*division_operands("Div", *aligned(a, b))))  # towards zero, where the core's `//` floors
+    return checked_division("Div", lax.div, *aligned(a, b))  # towards zero, where the core's `//` floors
 
 
 @lowering("Mod")
@@ -104,7 +104,7 @@ def modulo(a: Tensor, b: Tensor, *, fmod: int) -> Tensor:
     one_of("fmod", fmod, 0, 1)
     a, b = aligned(a, b)
     if fmod:
-        return Tensor(lax.rem(*division_operands("Mod", a, b)))
+        return checked_division("Mod", lax.rem, a, b)
     result = dsl.remainder(a, b)
     return dsl.where(result == 0, dsl.copysign(result, b), result) if is_float(a.dtype) else result
 
