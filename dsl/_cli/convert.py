@@ -22,13 +22,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import dsl.io
     from dsl.io._errors import counted, printable
+    from dsl.io._files import as_path
 
     try:
         # Swapped arguments must not cost anyone their checkpoint.
         if args.destination.suffix != ".safetensors":
             raise dsl.io.CheckpointError(args.destination, "the destination must end in `.safetensors`")
         with dsl.io.open(args.source) as checkpoint:
-            count = _convert(checkpoint, args.destination, args.exclude)
+            count = _convert(checkpoint, as_path(args.destination), args.exclude)
     except dsl.io.CheckpointError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -41,14 +42,10 @@ def _convert(checkpoint: "Checkpoint", destination: Path, exclude: list[str]) ->
     from tqdm import tqdm
 
     from dsl.io import CheckpointError
-    from dsl.io._safetensors import Safetensors
     from dsl.io._writer import write_safetensors
 
-    metadata = {}
-    if isinstance(checkpoint, Safetensors):
-        metadata = checkpoint.metadata
-        if os.path.exists(destination) and any(map(destination.samefile, checkpoint.files)):
-            raise CheckpointError(destination, "the destination is part of the source; choose another name")
+    if os.path.exists(destination) and any(map(destination.samefile, filter(os.path.exists, checkpoint._files()))):
+        raise CheckpointError(destination, "the destination is part of the source; choose another name")
     keys = [key for key in checkpoint if not any(fnmatch.fnmatchcase(key, glob) for glob in exclude)]
     tensors = {key: checkpoint._type(key) for key in keys}
     for key, (dtype, _) in tensors.items():
@@ -64,5 +61,5 @@ def _convert(checkpoint: "Checkpoint", destination: Path, exclude: list[str]) ->
             progress.update(checkpoint._stored_size(key))
             return array
 
-        write_safetensors(destination, tensors, read, checkpoint._notes(), metadata)
+        write_safetensors(destination, tensors, read, checkpoint._notes, checkpoint._metadata)
     return len(keys)

@@ -4,6 +4,7 @@ import argparse
 import collections
 import json
 import math
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    path = args.path
+    path = Path(os.path.expanduser(args.path))
     if path.suffix.lower() == ".onnx":
         from dsl.onnx._summary import print_summary
 
@@ -50,7 +51,7 @@ def _report(checkpoint: "Checkpoint", verify: bool) -> dict[str, Any]:
     errors: list[CheckpointError] = []
     paths = collections.defaultdict(list)
     try:
-        for path, key in checkpoint.paths.items():
+        for path, key in {**checkpoint.paths, **checkpoint._ties}.items():
             paths[key].append(path)
     except CheckpointError as error:
         errors.append(error)
@@ -109,7 +110,7 @@ def _table(report: dict[str, Any]) -> str:
         f"{counted(len(tensors), 'tensor')}, {counted(report['elements'], 'element')}, {_size(report['bytes'])}"
     )
     if report["verified"] is not None:
-        how = "with checksums" if report["checksums"] else "but this format has no checksums"
+        how = "with checksums" if report["checksums"] else "but this file has no checksums"
         lines.append(f"read {report['verified']:,} of {counted(len(tensors), 'tensor')}, {how}")
     return "\n".join(lines)
 

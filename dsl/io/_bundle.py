@@ -14,10 +14,10 @@ from dsl._core.sizes import describe
 from dsl._ops import Tensor
 from dsl.io._boxes import Box, box_shape, overlap, piece_key, relative, requested_box, show_box, stored_box, tiles
 from dsl.io._bundle_data import DTYPES, read_stored
-from dsl.io._bundle_paths import find_index
+from dsl.io._bundle_paths import find_index, list_folder
 from dsl.io._checkpoint import Checkpoint
 from dsl.io._errors import CheckpointError, counted
-from dsl.io._files import File, allocate
+from dsl.io._files import File, allocate, as_path
 from dsl.io._folders import only_checkpoint
 from dsl.io._messages import parse, to_text
 from dsl.io._table import read_table
@@ -45,7 +45,7 @@ class BundleReader(Checkpoint):
     _has_checksums = True
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        index = _index_of(Path(path))
+        index = _index_of(as_path(path))
         self._prefix = str(index.absolute()).removesuffix(".index")
         self._table = {to_text(key): value for key, value in read_table(File(index)).items()}
         self._order = list(self._table)
@@ -131,6 +131,10 @@ class BundleReader(Checkpoint):
                 name = DTYPES[entry.dtype][0] if entry.dtype in DTYPES else f"dtype {entry.dtype}"
                 lines.append(f"{key} ({name}) [{','.join(map(str, self._type_of(key, entry).shape))}]\n")
         return _as_bytes("".join(lines))
+
+    def _files(self) -> set[Path]:
+        folder, name = os.path.split(self._prefix)
+        return super()._files() | {Path(folder, n) for n in list_folder(Path(folder)) if n.startswith(f"{name}.data-")}
 
     def _current(self) -> str:
         if not self.valid():

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from dsl._ops import Tensor
 from dsl.io._errors import CheckpointError, counted, near, printable, quoted
+from dsl.io._metadata import Notes
 from dsl.io._objects import GRAPH_KEY, ObjectGraph
 from dsl.io._types import STRING, Array, TensorType, byte_count, to_tensor
 
@@ -16,13 +17,16 @@ from dsl.io._types import STRING, Array, TensorType, byte_count, to_tensor
 class Checkpoint(Mapping[str, Tensor]):
     """A read-only mapping from key to `Tensor` that reads each tensor when asked, from any thread.
 
-    `dsl.io.open` gives one. In a TensorFlow object checkpoint, an attribute path serves as a key too.
+    `dsl.io.open` gives one. In a TensorFlow object checkpoint, an attribute path serves as a key too,
+    and so does each name of a tied weight.
     """
 
     __module__ = "dsl.io"
 
     _format: str
     _has_checksums = False
+    _keeps_order = False
+    """Whether the keys come in the order in which they were written."""
     _main_list: str | None = None
     """In a format that lists tensors without names: the part that holds the model's, "" for the whole."""
 
@@ -30,6 +34,9 @@ class Checkpoint(Mapping[str, Tensor]):
         self._path = path
         self._keys = keys
         self._closed = False
+        self._notes = Notes()
+        self._metadata: dict[str, str] = {}  # what other programs noted
+        self._ties: dict[str, str] = {}  # the key for each further name of a shared tensor
 
     @abc.abstractmethod
     def _type(self, key: str) -> TensorType: ...
@@ -44,9 +51,9 @@ class Checkpoint(Mapping[str, Tensor]):
     def _stored_size(self, key: str) -> int:
         return byte_count(self._type(key))
 
-    def _notes(self) -> dict[str, dict[str, Any]]:
-        """What `save` wrote beside the tensors, by path: "static" values, and the kinds of the tree's "nodes"."""
-        return {}
+    def _files(self) -> set[Path]:
+        """Every file that the checkpoint consists of."""
+        return {Path(self._path)}
 
     def _check_readable(self, key: str) -> None:
         if self._closed:
@@ -67,7 +74,7 @@ class Checkpoint(Mapping[str, Tensor]):
     def _find(self, name: object) -> str | None:
         if not isinstance(name, str):
             return None
-        key = name if name in self._keys or self._graph is None else self._graph.key_at(name)
+        key = self._ties.get(name, name) if name in self._keys or self._graph is None else self._graph.key_at(name)
         return key if key in self._keys else None
 
     def _key(self, name: str) -> str:

@@ -16,9 +16,6 @@ import numpy as np
 from dsl.io._errors import CheckpointError, quoted
 from dsl.io._types import STRING, Array, TensorType, checked_shape, from_strings
 
-METADATA_KEY = "tensor-dsl"
-VERSION = 1
-
 DTYPES: dict[str, np.dtype[Any]] = {
     code: np.dtype(dtype)
     for code, dtype in {

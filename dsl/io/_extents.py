@@ -19,7 +19,9 @@ class ExtentCheckpoint(Checkpoint):
     def __init__(self, path: Path, extents: dict[str, Extent]) -> None:
         super().__init__(path, extents)
         self._extents = extents
-        self.files = {extent.file.path for extent in extents.values()}
+
+    def _files(self) -> set[Path]:
+        return super()._files() | {extent.file.path for extent in self._extents.values()}
 
     def _type(self, key: str) -> TensorType:
         return self._extents[key].tensor

@@ -1,6 +1,7 @@
 """Reading bytes from files that nobody has vouched for."""
 
 import contextlib
+import functools
 import itertools
 import json
 import mmap
@@ -24,9 +25,18 @@ _LARGE = 4 << 20
 _CHUNK = 1 << 19  # small enough to be in the cache still when its checksum is taken
 _BYTES_PER_THREAD = 1 << 20
 _THREADS = min(8, os.cpu_count() or 1)
-_POOL = ThreadPoolExecutor(max(1, _THREADS - 1), "dsl.io")  # no thread starts before the first large read
 _MAX_TEXT = 100 << 20  # safetensors' own limit for a header
 _LFS = b"version https://git-lfs"
+
+
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, since a fork inherits a pool without its threads."""
+    return ThreadPoolExecutor(max(1, _THREADS - 1), "dsl.io")
+
+
+def as_path(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(path))
 
 
 def allocate(size: int) -> Bytes:
@@ -113,7 +123,7 @@ class File:
         first, *rest = itertools.pairwise(size * i // threads for i in range(threads + 1))
         later = []
         with contextlib.suppress(RuntimeError):  # no thread can start while Python exits
-            later = [_POOL.submit(fill, *span) for span in rest]
+            later = [_pool(os.getpid()).submit(fill, *span) for span in rest]
         fill(*first, each=each)
         for number, span in enumerate(rest):
             if not later or later[number].cancel():  # the other threads are busy

@@ -1,5 +1,6 @@
 """Finding the one checkpoint that a folder holds."""
 
+import contextlib
 import os
 import re
 from pathlib import Path
@@ -7,35 +8,56 @@ from pathlib import Path
 from dsl.io._bundle_paths import list_folder
 from dsl.io._errors import CheckpointError, quoted
 from dsl.io._files import File
+from dsl.io._foreign import foreign_folder, foreign_format
+from dsl.io._shards import first_of_series, indexes_in
 from dsl.io._table import is_table
 
 LAMP_MAGIC = b"LAMP__"
-SHARD = re.compile(r"(.+)-\d{5}-of-\d{5}\.safetensors")
 
 _LAMP_DESCRIPTOR = re.compile(rb'"(byteOffset|\w*LoopState)"')
 _TENSORFLOW_DATA = re.compile(r"(.+)\.data-\d{5,}-of-\d{5,}")
 
 
-def index_of_shard(path: Path) -> Path | None:
-    """The index that lists a shard of safetensors, if it lies beside it."""
-    shard = SHARD.fullmatch(path.name)
-    index = shard and path.with_name(f"{shard[1]}.safetensors.index.json")
-    return index if index and os.path.isfile(index) else None
+def checkpoints_in(folder: Path) -> list[Path]:
+    """One file for each checkpoint."""
+    found, listed = [], set()
+    for index, shards in indexes_in(folder).items():
+        if isinstance(shards, CheckpointError):
+            raise shards
+        # Hubs offer PyTorch's shards beside those of safetensors, and a download may hold only their index.
+        if not any(shard.suffix in (".bin", ".pt", ".pth", ".h5", ".msgpack") for shard in shards) or not any(
+            not os.path.isfile(shard) or _described(shard) for shard in shards
+        ):
+            found.append(next(iter(shards)) if len(shards) == 1 and all(map(os.path.isfile, shards)) else index)
+            listed |= shards
+    others = (_checkpoint_of(folder / name) for name in list_folder(folder) if folder / name not in listed)
+    return list(dict.fromkeys([*found, *filter(None, others)]))
 
 
 def only_checkpoint(folder: Path) -> Path:
-    names = list_folder(folder)
-    found = list(dict.fromkeys(filter(None, (_checkpoint_of(folder / name) for name in names))))
+    found = checkpoints_in(folder)
     if len(found) == 1:
         return found[0]
     if found:
         listed = _listed([path.name.removesuffix(".index") for path in found])
         raise CheckpointError(folder, f"the folder holds {len(found)} checkpoints; pass one of {listed}")
+    if reason := foreign_folder(folder):
+        raise CheckpointError(folder, reason)
+    names = list_folder(folder)
     for name in names:
         if os.path.isfile(folder / name):
             File(folder / name).refuse_pointer()
+    for name in names:
+        if reason := _described(folder / name):
+            raise CheckpointError(folder, f"the folder holds no checkpoint that can be read; {quoted(name)}: {reason}")
     contents = f"none of {_listed(names)} is one" if names else "it is empty"
     raise CheckpointError(folder, f"the folder holds no checkpoint: {contents}")
+
+
+def _described(path: Path) -> str | None:
+    with contextlib.suppress(CheckpointError):
+        return foreign_folder(path) if os.path.isdir(path) else foreign_format(File(path))
+    return None
 
 
 def _checkpoint_of(path: Path) -> Path | None:
@@ -44,15 +66,20 @@ def _checkpoint_of(path: Path) -> Path | None:
         return None
     if data := _TENSORFLOW_DATA.fullmatch(path.name):
         return path.with_name(f"{data[1]}.index")
-    if path.name.endswith((".index", ".npz", ".safetensors", ".safetensors.index.json")):
-        return index_of_shard(path) or path
+    if path.name.endswith((".index", ".npz", ".safetensors")):
+        return first_of_series(path)
     try:
         file = File(path)
         head = file.head(512).replace(b"\0", b"")  # JSON may be UTF-16
         is_descriptor = b"{" in head[:64] and _LAMP_DESCRIPTOR.search(head)
-        return path if head.startswith(LAMP_MAGIC) or is_descriptor or is_table(file) else None
+        return path if head.startswith(LAMP_MAGIC) or is_descriptor or is_table(file) or is_saved(file) else None
     except CheckpointError:
         return None  # an unreadable neighbour is no reason to refuse the checkpoint
+
+
+def is_saved(file: File) -> bool:
+    """Whether `save` wrote a file, whatever it is called."""
+    return file.head()[4:].startswith(b'\0\0\0\0{"__metadata__":{"tensor-dsl":')
 
 
 def _listed(names: list[str]) -> str:

@@ -13,10 +13,13 @@ from dsl._core.sizes import describe
 from dsl._ops import Tensor
 from dsl.io._checkpoint import Checkpoint
 from dsl.io._errors import CheckpointError, printable, quoted
-from dsl.io._matching import Faults, Matching
+from dsl.io._faults import Faults
+from dsl.io._layouts import Layout, of_last_axes
+from dsl.io._matching import Matching
 from dsl.io._names import Names, Rename
 from dsl.io._open import Source, open_source
 from dsl.io._plan import Plan, Slot
+from dsl.io._statics import Given
 from dsl.io._trees import as_annotation, is_array, is_plain
 from dsl.io._types import STRING, Device, TensorType, to_device, to_tensor
 from typeclasses import DTypeError, ShapeError
@@ -33,6 +36,7 @@ def load(
     like: type[R],
     *,
     rename: Rename = ...,
+    layout: Layout = ...,
     cast: Any = ...,
     device: Device = ...,
     static: Mapping[str, Any] | None = ...,
@@ -44,6 +48,7 @@ def load(
     like: R,
     *,
     rename: Rename = ...,
+    layout: Layout = ...,
     cast: Any = ...,
     device: Device = ...,
     static: Mapping[str, Any] | None = ...,
@@ -54,6 +59,7 @@ def load(
     like: Any,
     *,
     rename: Rename = None,
+    layout: Layout = None,
     cast: Any = False,
     device: Device = None,
     static: Mapping[str, Any] | None = None,
@@ -65,22 +71,27 @@ def load(
 
     - `rename` takes each name in the file to its field's, to `(name, transform)`, to a list of those, or to None,
       which drops it. It is a function, or a dict whose keys are whole names or their leading parts.
+    - `layout="torch"` gives `dsl.nn`'s layers PyTorch's names and order of axes, after `rename`. "dsl" takes the
+      weights as they lie. With neither, a weight from PyTorch that would fit in both orders is refused.
     - `cast` is True for the declared dtypes, or a dtype for all tensors of its kind, such as all floats.
     - `device` is a device, a sharding, a pytree of them like the result, or a function that gives one of those
       from the result with a `jax.ShapeDtypeStruct` for each array.
-    - `static` gives static fields that the file lacks, by their path or its last parts.
+    - `static` gives static fields that the file lacks, by the last parts of their path, or all of it as ".step".
     - `part` reads only what lies below one name, or one list of a lamp training state.
     """
     if is_plain(like, lambda value: is_array(value) or as_annotation(value)) and not isinstance(like, dict | list):
         raise TypeError(f"`like` must be a record class, or a tree that holds tensors, but it is {like!r:.100}")
+    if layout not in ("torch", "dsl", None):
+        raise ValueError(f'`layout` must be "torch", "dsl" or None, but it is {layout!r:.100}')
+    given = Given(static or {})
     cast = bool(cast) if cast is None or isinstance(cast, bool) else element_of(cast).dtype
     with open_source(path) as checkpoint:
         title = like.__name__ if isinstance(like, type) else "the template"
         faults = Faults(f"{checkpoint._path} does not fit {title}")
         contents = Names(checkpoint, rename, part)
         try:
-            plan = _plan(like, contents, static or {})
-            types = Matching(plan, contents, static or {}, cast, faults).types
+            plan = _plan(like, contents, given, layout)
+            types = Matching(plan, contents, given, cast, faults).types
         except RecursionError:
             raise CheckpointError(checkpoint._path, "its names or its metadata are nested too deeply") from None
         faults.raise_any()
@@ -90,12 +101,12 @@ def load(
             assert slot.entry is not None
             checkpoint._check_stored(slot.entry.key)
         for slot in plan.slots:
-            slot.value = _read(checkpoint, slot, types[slot].dtype)
+            slot.value = _read(checkpoint, slot, types[slot].dtype, layout)
         return plan.build()
 
 
-def _plan(like: Any, contents: Names, static: Mapping[str, Any]) -> Plan:
-    plan = Plan(like, contents, static)
+def _plan(like: Any, contents: Names, given: Given, layout: Layout) -> Plan:
+    plan = Plan(like, contents, given, layout)
     if len(plan.lists) > 1:
         raise ShapeError(
             f"a lamp file has no names, so it does not tell the lengths of {' and '.join(map(quoted, plan.lists))}",
@@ -104,9 +115,9 @@ def _plan(like: Any, contents: Names, static: Mapping[str, Any]) -> Plan:
         )
     if not plan.lists:
         return plan
-    fixed = len(Plan(like, contents, static, length=0).slots)
+    fixed = len(Plan(like, contents, given, layout, length=0).slots)
     length = math.ceil((len(contents.entries) - fixed) / max(1, len(plan.slots) - fixed))
-    return Plan(like, contents, static, max(0, length))
+    return Plan(like, contents, given, layout, max(0, length))
 
 
 def _place(plan: Plan, types: Mapping[Slot, TensorType], device: Device, faults: Faults) -> None:
@@ -141,12 +152,17 @@ def _place(plan: Plan, types: Mapping[Slot, TensorType], device: Device, faults:
                 faults.add("misshapen", f"{slot.entry} is {describe(types[slot])}, which {spec} cannot split{over}")
 
 
-def _read(checkpoint: Checkpoint, slot: Slot, dtype: Any) -> Any:
+def _read(checkpoint: Checkpoint, slot: Slot, dtype: Any, layout: Layout) -> Any:
     assert slot.entry is not None
     array: Any = checkpoint._array(slot.entry.key)
     if transform := slot.entry.transform:
         tensor = to_tensor(array)
         array = widening("rename", lambda: as_body(transform)(tensor), tensor).array
+    if slot.entry.piece:
+        number, count = slot.entry.piece
+        array = np.split(np.asarray(array), count, slot.first_own_axis(array.ndim))[number].copy()
+    if layout == "torch" and slot.torch_order:
+        array = np.asarray(array).transpose(of_last_axes(slot.torch_order, array.ndim))
     if array.dtype != dtype:
         try:
             array = fit_array(np.asarray(array), dtype, functools.partial(Site, "x", array.shape))

@@ -1,9 +1,7 @@
-"""Holding a checkpoint's index to a plan, and the one error that lists every difference."""
+"""Holding a checkpoint's index to a plan."""
 
 import collections
 import dataclasses
-import enum
-import itertools
 import reprlib
 from collections.abc import Mapping
 from typing import Any
@@ -11,60 +9,51 @@ from typing import Any
 import jax
 import numpy as np
 
+from dsl._compat.jaxprs import equations
 from dsl._core.precision import as_body, flag_on_if_widened, widening
-from dsl._core.sizes import describe, show_shape
+from dsl._core.sizes import describe
 from dsl._ops import Tensor
-from dsl._signatures.binding import Binder, Fault, show_type
+from dsl._signatures.binding import Binder, Fault
 from dsl._signatures.namespace import DTypeVariable
-from dsl._sizes.expressions import names_in
-from dsl.io._errors import near, printable, quoted
+from dsl.io._advice import TRANSPOSED, dimensions_of, fits, fitting_orders, rearranging
+from dsl.io._errors import quoted
+from dsl.io._faults import Faults, suggest
+from dsl.io._layouts import changes, of_last_axes, permuted
 from dsl.io._names import Entry, Names
-from dsl.io._plan import ABSENT, Plan, Setting, Slot
-from dsl.io._statics import Unstorable, classes_in, decode, name_of, suits
-from dsl.io._trees import steps
+from dsl.io._plan import ABSENT, Plan, Slot
+from dsl.io._settings import Settings
+from dsl.io._statics import Given
+from dsl.io._trees import is_hollow, steps
 from dsl.io._types import STRING, TensorType
-from typeclasses import DTypeError, ShapeError, TensorTypeError
+from typeclasses import DTypeError, TensorTypeError
 from typeclasses._elements import ELEMENTS, dtype_name
 from typeclasses._fitting import DEFAULTS, Kind, kind_of
 from typeclasses._sets import admits
 
 _COMPARISONS = 40_000  # with more than that, names differ by a rule, and the first suggestions show it
-_TRANSPOSED = "it fits if transposed"
-_RENAME = "`rename=` maps the file's names to the fields', or to None to drop a tensor"
-_CAST = "nothing is cast unless you ask: `cast=True` gives the declared dtypes, and `cast=dsl.f32` one for all floats"
-_REPAIRS = {"missing": _RENAME, "surplus": _RENAME, "mistyped": _CAST}
-
-
-class Faults:
-    def __init__(self, summary: str) -> None:
-        self._summary = summary
-        self._lines: dict[str, list[str]] = {kind: [] for kind in ("missing", "surplus", "misshapen", "mistyped")}
-
-    def add(self, kind: str, text: str, *notes: str) -> None:
-        self._lines.setdefault(kind, []).append("\n      ".join(map(printable, (f"{kind}: {text}", *notes))))
-
-    def raise_any(self) -> None:
-        if found := {kind: lines for kind, lines in self._lines.items() if lines}:
-            counts = ", ".join(f"{len(lines):,} {kind}" for kind, lines in found.items())
-            repairs = dict.fromkeys(_REPAIRS[kind] for kind in found if kind in _REPAIRS)
-            error = DTypeError if list(found) == ["mistyped"] else ShapeError
-            lines = itertools.chain(*found.values(), repairs)
-            raise error(printable(f"{self._summary}: {counts}"), *lines, code="checkpoint")
+_TORCH_ONLY = {"num_batches_tracked", "in_proj_weight", "in_proj_bias", "weight_ih_l0"}
+_FROM_TORCH = 'if the file is from PyTorch, `layout="torch"` gives the layers its names and its order of axes'
+_EITHER = (
+    '`layout="torch"` transposes the layers\' weights from PyTorch\'s order, and `layout="dsl"` takes them as they lie'
+)
 
 
 class Matching:
     """Gives each slot its entry and each setting its value. `types` has what each tensor will be, once read."""
 
-    def __init__(self, plan: Plan, contents: Names, given: Mapping[str, Any], cast: Any, faults: Faults) -> None:
+    def __init__(self, plan: Plan, contents: Names, given: Given, cast: Any, faults: Faults) -> None:
         self.types: dict[Slot, TensorType] = {}
         self._plan, self._contents, self._faults = plan, contents, faults
+        self._transposed: set[Entry] = set()  # by the caller's own transforms
         self._assign()
         for slot in plan.slots:
-            if slot.entry and (tensor := self._type_of(slot.entry)):
+            if slot.entry and (tensor := self._type_of(slot.entry)) and (tensor := self._arranged(slot, tensor)):
                 self.types[slot] = TensorType(_cast_dtype(slot, tensor.dtype, cast), tensor.shape)
-        self._fill_settings(given)
+        settings = Settings(plan, contents, given, faults)
+        settings.fill(lambda: self._bound(list(self.types)).sizes, len(self.types) == len(plan.slots))
         self._report_names()
-        self._report_types()
+        if not self._report_types() and plan.layout is None and self._is_from_torch():
+            self._report_unknown_orders()
 
     def _assign(self) -> None:
         if not self._contents.is_positional:
@@ -87,10 +76,10 @@ class Matching:
 
         def trace() -> Any:
             with flag_on_if_widened():
-                return jax.eval_shape(as_body(transform), abstract)
+                return jax.make_jaxpr(as_body(transform), return_shape=True)(abstract)
 
         try:
-            result = widening("rename", trace, abstract)
+            jaxpr, result = widening("rename", trace, abstract)
         except (TensorTypeError, IndexError) as error:
             kind = "mistyped" if isinstance(error, DTypeError) else "misshapen"
             self._faults.add(
@@ -102,77 +91,37 @@ class Matching:
             raise
         if not isinstance(result, Tensor):
             raise TypeError(f"the transform of {entry} must return a Tensor, but returns {type(result).__name__}")
+        if any(equation.primitive.name == "transpose" for equation in equations(jaxpr)):
+            self._transposed.add(entry)
         return TensorType(result.dtype, result.shape)
 
-    def _fill_settings(self, given: Mapping[str, Any]) -> None:
-        """Take each static field from the caller, or else the file, the tensors' shapes or its default."""
-        by_ending = {tuple(steps(name)): name for name in given}
-        unused, unknown = set(given), []
-        for setting in self._plan.settings:
-            entry, parts = self._contents.take(setting.name, is_static=True), tuple(steps(setting.name))
-            chosen = [by_ending[parts[i:]] for i in range(len(parts)) if parts[i:] in by_ending]
-            unused.difference_update(chosen)
-            if chosen:
-                self._set(setting, given[chosen[0]], "`static=`")
-            elif entry:
-                self._restore(setting, self._contents.statics[entry.key])
-            else:
-                unknown.append(setting)
-        for name in sorted(unused):
-            close = _suggest(name, {steps(s.name)[-1] for s in self._plan.settings if s.name})
-            self._faults.add("unknown", f"`static=` gives {quoted(name)}, which is no static field{close}")
+    def _arranged(self, slot: Slot, tensor: TensorType) -> TensorType | None:
+        """The type of a tensor once `layout` has split and transposed it."""
+        assert slot.entry is not None
+        shape = list(tensor.shape)
+        if slot.entry.piece:
+            count, axis = slot.entry.piece[1], slot.first_own_axis(len(shape))
+            if not shape or shape[axis] % count:
+                self._faults.add("misshapen", f"{slot.entry} is {describe(tensor)}, which does not split in {count}")
+                return None
+            shape[axis] //= count
+        if self._plan.layout == "torch" and slot.torch_order:
+            return TensorType(tensor.dtype, permuted(tuple(shape), of_last_axes(slot.torch_order, len(shape))))
+        return TensorType(tensor.dtype, tuple(shape))
 
-        sizes = self._bound(list(self.types)).sizes if any(s.size is not None for s in unknown) else {}
-        for setting in unknown:
-            setting.value = sizes.get(setting.size, setting.default)
-            # If the tensors that would tell a size are themselves at fault, that is reported.
-            is_told = len(self.types) < len(self._plan.slots) and self._is_axis(setting.size)
-            if setting.value is ABSENT and not is_told:
-                self._ask(setting, "is a static field that the file does not have")
-
-    def _is_axis(self, size: Any) -> bool:
-        return any(axis.size == size for s in self._plan.slots for axis in s.names.resolve_axes(s.declared.axes))
-
-    def _restore(self, setting: Setting, data: Any) -> None:
-        examples = [type(leaf) for leaf in jax.tree.leaves(setting.default) if isinstance(leaf, enum.Enum)]
-        classes = {cls.__name__: cls for cls in (*examples, type(setting.default), *classes_in(setting.declared))}
-        try:
-            self._set(setting, decode(data, classes), "the file")
-        except Unstorable:
-            match data:
-                case {"object": name} if setting.is_example and name == name_of(setting.default):
-                    setting.value = setting.default
-                case {"default": name} if name == name_of(setting.default):
-                    setting.value = setting.default
-                case {"object": name} | {"default": name}:
-                    self._ask(setting, f"was {quoted(name)}, which a file cannot hold")
-                case _:
-                    self._ask(setting, f"was saved as {reprlib.repr(data)}, which means nothing for its type")
-
-    def _set(self, setting: Setting, value: Any, source: str) -> None:
-        if suits(setting.declared, value):
-            setting.value = value
-        else:
-            declared, found = show_type(setting.declared), reprlib.repr(value)
-            self._faults.add("invalid", f"{quoted(setting.name)} must be {declared}, but {source} gives {found}")
-
-    def _ask(self, setting: Setting, why: str) -> None:
-        field = "".join(steps(setting.name)[-1:])
-        self._faults.add("unset", f'{quoted(setting.name)} {why}; pass `static={{"{field}": ...}}`')
-
-    def _bound(self, slots: list[Slot]) -> Binder:
-        binder = Binder()
+    def _bound(self, slots: list[Slot], types: Mapping[Slot, TensorType] | None = None) -> Binder:
+        binder, types = Binder(), types or self.types
         for record, names in self._plan.records:
             binder.bind_entries(record, {}, names)
         for setting in self._plan.settings:
-            if setting.value is ABSENT or setting.is_example:
+            if setting.value is ABSENT or setting.is_example or is_hollow(setting.value):
                 continue
             if setting.size is None or setting.value is None:
                 binder.bind(setting.declared, setting.value, setting.name, setting.names)
             else:
                 binder.bind_size(setting.size, setting.value, setting.name)
         for slot in self._majority_first([slot for slot in slots if slot.example is None]):
-            binder.bind_array(slot.declared, self.types[slot], slot.name, slot.names)
+            binder.bind_array(slot.declared, types[slot], slot.name, slot.names)
         binder.settle()
         return binder
 
@@ -197,14 +146,22 @@ class Matching:
             self._faults.add("ambiguous", f"{both} are both named {quoted(first.name)}")
         for name, reason in self._plan.untyped:
             self._faults.add("untyped", f"{quoted(name)}: {reason}; put an example of it in `like`")
+        for name, cls in self._plan.unlike:
+            text = f"{quoted(name or 'like')} has other static data than the {quoted(cls)} that was saved"
+            self._faults.add("unlike", f"{text}; build the template as that was built")
+        if self._plan.has_torch_names:
+            self._faults.advise(_FROM_TORCH)
         unused = self._contents.unused()
         spare = [entry.name for entry in unused if not entry.is_static]
         missing = [slot for slot in self._plan.slots if slot.entry is None]
+        sizes = self._bound(list(self.types)).sizes if missing else {}
         for number, slot in enumerate(missing):
             if self._contents.is_positional:
                 hint = f"; the file ends after {len(self._contents.entries):,}"
             else:
-                hint = _suggest(slot.name, spare) if number * len(spare) < _COMPARISONS else ""
+                hint = suggest(slot.name, spare) if number * len(spare) < _COMPARISONS else ""
+                if not spare and number * len(self.types) < _COMPARISONS // 10:
+                    hint = self._suggest_tie(slot, sizes)
             self._faults.add("missing", f"{quoted(slot.name)}, {_wanted(slot)}{hint}")
         for entry in unused:
             if entry.is_static:
@@ -213,14 +170,102 @@ class Matching:
                 found = describe(self._contents.checkpoint._type(entry.key))
             self._faults.add("surplus", f"{entry}, {found}")
 
-    def _report_types(self) -> None:
+    def _suggest_tie(self, slot: Slot, sizes: Mapping[str, Any]) -> str:
+        """Transformers stores a weight that two layers share under one name, and notes nothing."""
+        twins = []
+        for other, (_, shape) in self.types.items():
+            if other.entry and len(shape) > 1 and not (other.entry.transform or other.entry.piece):
+                shape = self._contents.checkpoint._type(other.entry.key).shape
+                if self._plan.layout == "torch" and slot.torch_order:
+                    shape = permuted(shape, of_last_axes(slot.torch_order, len(shape)))
+                if fits(slot, shape, sizes):
+                    twins.append(other.entry)
+        if len(twins) != 1:
+            return ""
+        both = f'["{twins[0].name}", "{slot.name}"]'
+        return f"; if it is tied to {quoted(twins[0].original)}, map that to `{both}` in `rename`"
+
+    def _report_types(self) -> bool:
+        """Whether any shape is at fault."""
         found = self._misfits(list(self.types))
         if found:
             # When a matrix and its bias disagree, either may be wrong. Blame the matrix if transposing it would do.
             other = self._misfits(sorted(self.types, key=lambda slot: len(self.types[slot].shape)))
-            found = max(found, other, key=lambda misfits: sum(lines[-1].startswith(_TRANSPOSED) for lines in misfits))
+            found = max(found, other, key=lambda misfits: sum(TRANSPOSED in "".join(lines) for lines in misfits))
+        is_misshapen = any(kind == "misshapen" for kind, *_ in found)
+        is_layout = is_misshapen and self._fits_in_other_layout()
+        if is_layout:  # advice on single weights would leave the square ones as they are
+            found = [lines[: next((i for i, s in enumerate(lines) if TRANSPOSED in s), None)] for lines in found]
+            as_stored = 'the layers\' weights fit as they lie in the file, which `layout="dsl"` asks for'
+            self._faults.advise(as_stored if self._plan.layout == "torch" else _FROM_TORCH)
+        elif any(TRANSPOSED in "".join(lines) for lines in found):
+            self._advise_on_the_rest()
         for kind, *lines in found:
             self._faults.add(kind, *lines)
+        return is_misshapen
+
+    def _in_other_layout(self) -> dict[Slot, TensorType]:
+        """The types that the layers' weights would have in the other layout, unless the caller transposes them."""
+        types = {}
+        for slot, (dtype, shape) in self.types.items():
+            if slot.torch_order and slot.entry not in self._transposed:
+                order = of_last_axes(slot.torch_order, len(shape))
+                if self._plan.layout == "torch":
+                    order = tuple(map(order.index, range(len(order))))
+                if changes(order, shape):
+                    types[slot] = TensorType(dtype, permuted(shape, order))
+        return types
+
+    def _fits_in_other_layout(self) -> bool:
+        if not (other := self._in_other_layout()):
+            return False
+        types = self.types | other
+        if any(slot.example and slot.example.shape != shape for slot, (_, shape) in types.items()):
+            return False
+        return all(fault.kind == "dtype" for fault in self._bound(list(types), types).faults)
+
+    def _is_from_torch(self) -> bool:
+        """PyTorch's writers need not say so. Its names tell too, as does a weight that the caller had to transpose."""
+        checkpoint = self._contents.checkpoint
+        if checkpoint._metadata.get("format") == "pt" or any(_TORCH_ONLY & {*steps(key)[-1:]} for key in checkpoint):
+            return True
+        uses = collections.Counter(slot.entry.key for slot in self.types if slot.entry)
+        by_hand = [s.entry for s in self.types if s.torch_order and s.entry in self._transposed and s.entry]
+        return any(uses[entry.key] == 1 for entry in by_hand)  # a tied weight is transposed in any layout
+
+    def _report_unknown_orders(self) -> None:
+        other, sizes = self._in_other_layout(), self._bound(list(self.types)).sizes
+        uses = collections.Counter(name for slot in self.types for name in dimensions_of(slot))
+        shared = {name: size for name, size in sizes.items() if uses[name] != 1}
+        all_fit = self._fits_in_other_layout()
+        for slot, (_, shape) in other.items():
+            if all_fit or (fits(slot, shape, shared) and self._has_no_new_faults(slot, other[slot])):
+                text = (
+                    f"{slot.entry} is {describe(self.types[slot])}, which fits in PyTorch's order of axes and in ours"
+                )
+                self._faults.add("ambiguous", text)
+                self._faults.advise(_EITHER)
+
+    def _has_no_new_faults(self, slot: Slot, tensor: TensorType) -> bool:
+        if tensor == self.types[slot]:
+            return True
+        return all(fault.kind == "dtype" for fault in self._bound(list(self.types), self.types | {slot: tensor}).faults)
+
+    def _advise_on_the_rest(self) -> None:
+        """Name the tensors that fit either way round, since no error will remain to show that they are wrong."""
+        sizes = self._bound(sorted(self.types, key=lambda slot: len(self.types[slot].shape))).sizes
+        names = [
+            quoted(slot.name)
+            for slot, (_, shape) in self.types.items()
+            if slot.entry not in self._transposed
+            and not (slot.torch_order and self._plan.layout == "torch")
+            and len(set(shape)) < len(shape)
+            and fits(slot, shape, sizes)
+            and any(permuted(shape, order) == shape for order in fitting_orders(slot, shape, sizes))
+        ]
+        if names:
+            listed = ", ".join(names[:10]) + (f" and {len(names) - 10:,} more" if len(names) > 10 else "")
+            self._faults.advise(f"these fit in more than one order, so see whether they need transposing too: {listed}")
 
     def _misfits(self, order: list[Slot]) -> list[list[str]]:
         """The kind and the lines of each fault, when earlier tensors are believed before later ones."""
@@ -251,13 +296,11 @@ class Matching:
                 if kind == "dtype":
                     misfits.append(["mistyped", text, *(note for note in notes if note.startswith("`"))])
                 else:
-                    misfits.append(["misshapen", text, *notes, *_layout_hint(slot, self.types[slot], sizes)])
+                    is_arranged = slot.torch_order and self._plan.layout == "torch"
+                    repair = [] if is_arranged else rearranging(slot, self.types[slot].shape, sizes)
+                    after = ['that is its shape after `layout="torch"`'] if is_arranged else []
+                    misfits.append(["misshapen", text, *after, *notes, *repair])
         return misfits
-
-
-def _suggest(name: str, names: Any) -> str:
-    close = near(name, names)[:2]
-    return f"; did you mean {' or '.join(map(quoted, close))}?" if close else ""
 
 
 def _wanted(slot: Slot) -> str:
@@ -271,39 +314,6 @@ def _wanted(slot: Slot) -> str:
         named = (axis.size is not None and not isinstance(axis.size, int) for axis in axes)
         sizes = [f"{a}={n}" if is_named else n for a, n, is_named in zip(axes, sizes, named, strict=True)]
     return f"{dtype_name(slot.example.dtype)}[{' '.join(sizes)}]"
-
-
-def _layout_hint(slot: Slot, found: TensorType, sizes: Mapping[str, Any]) -> list[str]:
-    """A repair for a tensor that has the right elements in another layout."""
-    axes = slot.names.resolve_axes(slot.declared.axes)
-    known = {n: sizes[n] for axis in axes if axis.size and not axis.variadic for n in names_in(axis.size) if n in sizes}
-
-    def fits(shape: tuple[int, ...]) -> bool:
-        if slot.example:
-            return shape == slot.example.shape
-        binder = Binder()
-        for name, size in known.items():
-            binder.bind_size(name, size, name)
-        binder.bind_array(slot.declared, TensorType(found.dtype, shape), slot.name, slot.names)
-        binder.settle()
-        return all(fault.kind == "dtype" for fault in binder.faults)
-
-    def repair(change: str) -> str:
-        assert slot.entry is not None
-        if slot.entry.transform:
-            return f"end its transform with `{change.removeprefix('x')}`, or take out the one that it has"
-        return f'map it to `("{slot.entry.name}", lambda x: {change})` in `rename`'
-
-    rank = len(found.shape)
-    orders = [o for o in itertools.permutations(range(rank if rank <= 5 else 0)) if o != tuple(range(len(o)))]
-    if fitting := [order for order in orders if fits(tuple(found.shape[axis] for axis in order))]:
-        change = "x.T" if rank == 2 else f"x.transpose({fitting[0]})"
-        others = ", or to another order that fits" if len(fitting) > 1 else ""
-        return [f"{_TRANSPOSED}: {repair(change)}{others}"]
-    squeezed = tuple(size for size in found.shape if size != 1)
-    if squeezed != found.shape and fits(squeezed):
-        return [f"it fits as {show_shape(squeezed)}, without its axes of size 1: {repair('x.squash()')}"]
-    return []
 
 
 def _cast_dtype(slot: Slot, dtype: Any, cast: Any) -> Any:

@@ -9,7 +9,7 @@ from dsl.io._checkpoint import Checkpoint
 from dsl.io._errors import CheckpointError, near, quoted
 from dsl.io._objects import GRAPH_KEY
 from dsl.io._open import list_keys
-from dsl.io._trees import steps
+from dsl.io._trees import join, steps
 
 Transform: TypeAlias = Callable[[Tensor], Tensor]
 Target: TypeAlias = str | tuple[str, Transform]
@@ -26,6 +26,10 @@ class Entry:
     key: str
     is_static: bool = False
     transform: Transform | None = None
+    piece: tuple[int, int] | None = None
+    """Which of how many equal parts of the tensor it is."""
+    is_tied: bool = False
+    """Whether it is a further name for a tensor that is stored under another."""
 
     def __str__(self) -> str:
         return quoted(self.name) + ("" if self.name == self.original else f" (in the file, {quoted(self.original)})")
@@ -48,13 +52,16 @@ class Node:
 class Names:
     def __init__(self, checkpoint: Checkpoint, rename: Rename, part: str | None) -> None:
         self.checkpoint = checkpoint
-        self.statics = checkpoint._notes().get("static", {})
-        self.entries: list[Entry] = []
+        self.statics = checkpoint._notes.static
+        self.is_saved = bool(self.statics or checkpoint._notes.nodes)
+        self.entries: dict[Entry, None] = {}  # a set, in order
         self.clashes: list[tuple[Entry, Entry]] = []
         self._root = Node()
         self._used: set[tuple[str, bool]] = set()
+        self._tied_keys: set[str] = set()  # of the tensors that were taken by a further name
+        self._dropped: set[str] = set()
         self._is_as_stored = rename is None and part is None
-        self._nodes = {tuple(steps(name)): note for name, note in checkpoint._notes().get("nodes", {}).items()}
+        self._nodes = {tuple(steps(name)): note for name, note in checkpoint._notes.nodes.items()}
 
         is_list = checkpoint._main_list is not None
         if is_list:
@@ -63,7 +70,10 @@ class Names:
             found = _within(checkpoint, part, self._named(rename))
         function = _by_prefix(rename) if isinstance(rename, Mapping) else rename
         for entry in found:
-            for name, transform in _targets(entry.name, function(entry.name) if function else entry.name):
+            targets = list(_targets(entry.name, function(entry.name) if function else entry.name))
+            if not targets:
+                self._dropped.update(steps(entry.name)[-1:])
+            for name, transform in targets:
                 self._add(dataclasses.replace(entry, name=name, transform=transform))
         self.is_positional = is_list and all(is_position(entry.name) for entry in self.entries)
 
@@ -76,8 +86,9 @@ class Names:
         by_key = {name for name, key in asked.items() if name == key and key in hidden}
         keys = {name: key for name, key in keys.items() if key not in by_key}
         keys |= {key: key for key in checkpoint if key not in hidden}
-        keys |= {name: key for name, key in asked.items() if key is not None}
+        keys |= {name: key for name, key in asked.items() if key is not None and name not in checkpoint._ties}
         tensors = [Entry(name, name, key) for name, key in keys.items()]
+        tensors += [Entry(name, name, key, is_tied=True) for name, key in checkpoint._ties.items()]
         return tensors + [Entry(name, name, name, is_static=True) for name in self.statics]
 
     def _add(self, entry: Entry) -> None:
@@ -85,14 +96,30 @@ class Names:
         for step in new:
             trail.append(trail[-1].children.setdefault(step, Node()))
         if (rival := trail.pop().entry) is not None:
-            if (rival.key, rival.transform) != (entry.key, entry.transform):
+            if not entry.is_tied and (rival.key, rival.transform) != (entry.key, entry.transform):
                 self.clashes.append((rival, entry))
             return
         self.node(entry.name).entry = entry
-        self.entries.append(entry)
+        self.entries[entry] = None
         # What was noted of the containers follows their contents, as far up as the two names agree.
         while self._nodes and new and old and len(old) < 100 and new.pop() == old.pop():
             trail.pop().note = self._nodes.get(tuple(old))
+
+    def translate(self, name: str, table: Mapping[str, tuple[str, ...]]) -> None:
+        """Move each part of the layer at `name` to the fields that `table` gives, split among them."""
+        layer, depth = self.node(name), len(steps(name))
+        moved = [(layer.children.pop(old), fields) for old, fields in table.items() if old in layer.children]
+        for node, fields in moved:
+            for entry in node.entries():
+                del self.entries[entry]
+                for number, field in enumerate(fields):
+                    new = join(name, ".".join([field, *steps(entry.name)[depth + 1 :]]))
+                    piece = (number, len(fields)) if len(fields) > 1 else entry.piece
+                    self._add(dataclasses.replace(entry, name=new, piece=piece))
+
+    def was_dropped(self, name: str) -> bool:
+        """Whether `rename` dropped something that is called as this field is."""
+        return not self._dropped.isdisjoint(steps(name)[-1:])
 
     def node(self, name: str) -> Node:
         """What lies at and below a name; an empty node if nothing does."""
@@ -115,6 +142,8 @@ class Names:
 
     def use(self, entry: Entry) -> None:
         self._used.add(self._identity(entry))
+        if entry.is_tied:
+            self._tied_keys.add(entry.key)
 
     def _identity(self, entry: Entry) -> tuple[str, bool]:
         return entry.key if self.checkpoint.paths else entry.name, entry.is_static
@@ -124,7 +153,8 @@ class Names:
         left: dict[tuple[str, bool], Entry] = {}
         for entry in self.entries:
             is_nothing = entry.is_static and self.statics[entry.key] is None
-            if self._identity(entry) not in self._used and not is_nothing:
+            is_shared = entry.is_tied or entry.key in self._tied_keys
+            if self._identity(entry) not in self._used and not is_nothing and not is_shared:
                 left.setdefault(self._identity(entry), entry)
         return list(left.values())
 

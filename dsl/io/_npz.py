@@ -1,9 +1,10 @@
 """NumPy's `.npz` archives, without pickle."""
 
 import contextlib
+import io
 import zipfile
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,10 +12,9 @@ from dsl._core.sizes import describe
 from dsl.io._checkpoint import Checkpoint
 from dsl.io._errors import CheckpointError, counted, quoted
 from dsl.io._files import File, allocate, describe_failure
+from dsl.io._foreign import read_npy_header
 from dsl.io._types import STRING, Array, TensorType, byte_count, checked_shape, from_bytes
 from typeclasses._elements import ELEMENTS
-
-PICKLE = "this is a pickle, as PyTorch writes, and loading one can run any code; export it as safetensors"
 
 _GROWTH = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}  # the most that one stored byte can become
 _READABLE = {element.dtype for element in ELEMENTS} - {STRING}
@@ -28,15 +28,40 @@ class _Member(NamedTuple):
     offset: int
 
 
+class _Cursor(io.RawIOBase):
+    """A file whose position is this process's own. That of a descriptor is shared with every fork."""
+
+    def __init__(self, file: File) -> None:
+        self._file, self._position = file, 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._file.size)[whence]
+        if position < 0:
+            raise OSError("an offset is negative")
+        self._position = position
+        return position
+
+    def read(self, size: int = -1) -> bytes:
+        with self._file.opened() as stream:
+            stream.seek(self._position)
+            data = stream.read(min(size, self._file.size))
+        self._position += len(data)
+        return data
+
+
 class Npz(Checkpoint):
     _format = "npz archive"
     _has_checksums = True
+    _keeps_order = True
 
     def __init__(self, file: File) -> None:
         self._members: dict[str, _Member] = {}
         super().__init__(file.path, self._members)
         with self._guarded(None):
-            self._archive = zipfile.ZipFile(file.path)
+            self._archive = zipfile.ZipFile(_Cursor(file))
         try:
             self._read_index(file)
         except BaseException:
@@ -55,8 +80,6 @@ class Npz(Checkpoint):
 
     def _read_index(self, file: File) -> None:
         infos = self._archive.infolist()
-        if any(info.filename.endswith(".pkl") for info in infos):
-            raise CheckpointError(self._path, PICKLE)
         # zipfile ignores this count, so damage to its directory can hide members.
         count = file.read(file.size - len(self._archive.comment) - 12, 2).view("<u2").item()
         is_complete = count == min(len(infos), 0xFFFF) and bool(infos) == file.head().startswith(b"PK\3\4")
@@ -70,9 +93,7 @@ class Npz(Checkpoint):
             if info.file_size > info.compress_size * _GROWTH.get(info.compress_type, 0):
                 raise CheckpointError(self._path, "its size or its compression is not one that NumPy writes", key)
             with self._guarded(key), self._archive.open(info) as stream:
-                npy: Any = np.lib.format
-                read_header = npy.read_array_header_1_0 if npy.read_magic(stream)[0] == 1 else npy.read_array_header_2_0
-                shape, is_fortran, dtype = read_header(stream)
+                shape, is_fortran, dtype = read_npy_header(stream)
                 stored = TensorType(dtype, checked_shape(shape, self._path, key))
                 self._members[key] = member = _Member(info, stored, is_fortran, stream.tell())
             if not dtype.hasobject and (size := info.file_size - member.offset) != byte_count(stored):

@@ -11,26 +11,18 @@ from dsl.io._bundle import BundleReader
 from dsl.io._bundle_paths import find_index, list_folder
 from dsl.io._checkpoint import Checkpoint
 from dsl.io._errors import CheckpointError, near, quoted
-from dsl.io._files import File, describe_failure, parse_json
-from dsl.io._folders import LAMP_MAGIC, index_of_shard, only_checkpoint
+from dsl.io._files import File, as_path, describe_failure, parse_json
+from dsl.io._folders import LAMP_MAGIC, checkpoints_in, is_saved, only_checkpoint
+from dsl.io._foreign import FORMATS, is_safetensors, refuse_foreign
 from dsl.io._lamp import LampFile, is_descriptor, open_descriptor, open_stream_file
 from dsl.io._lamp_stream import LampStream, Stream
-from dsl.io._npz import PICKLE, Npz
-from dsl.io._safetensors import open_safetensors, open_shards
+from dsl.io._npz import Npz
+from dsl.io._safetensors import open_series, open_shards
+from dsl.io._shards import index_of_shard, series
 from dsl.io._types import Device, to_tensor
 
 Source: TypeAlias = str | os.PathLike[str] | Stream
 
-_FORMATS = "a TensorFlow checkpoint, a lamp file, safetensors or an npz archive"
-_FOREIGN = {
-    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): PICKLE,
-    (b"\x89HDF",): f"this is an HDF5 file, as Keras writes, not {_FORMATS}",
-    (b"GGUF",): f"this is a GGUF file, not {_FORMATS}",
-    (b"\x93NUMPY",): "this is a single `.npy` array, which has no name; use `dsl.tensor(np.load(path))`",
-    (b"\x1f\x8b",): "this is a gzip file; unpack it first",
-    (b"<!DOCTYPE", b"<!doctype", b"<html"): "this is a web page, saved in place of the file that it links to",
-    (b"version https://git-lfs",): "this is a Git LFS pointer, not the data; run `git lfs pull`",
-}
 _BLOB_SUFFIXES = (".data", ".model", ".optimizer", ".minvalidmodel", ".averagemodel")
 
 
@@ -40,18 +32,36 @@ def open(path: str | os.PathLike[str]) -> Checkpoint:
     `path` is any of the checkpoint's files, a TensorFlow prefix, a training folder, a SavedModel, or a folder that
     holds one checkpoint.
     """
-    path = Path(path)
+    path = as_path(path)
+    if _is_itself(path):
+        return _open_file(File(path))
     if index := find_index(path):
+        if index == Path(f"{path}.index") and os.path.isdir(path) and (inside := checkpoints_in(path)):
+            choice = f"{quoted(index.name)} or {quoted(Path(path.name, inside[0].name))}"
+            raise CheckpointError(path, f"this is both a TensorFlow prefix and a checkpoint's folder; pass {choice}")
         return BundleReader(index)
     if os.path.isdir(path):
-        return open(only_checkpoint(path))
+        found = only_checkpoint(path)
+        if not os.path.lexists(found):
+            series(found)  # says which shard is missing
+        return open(found)
     if not os.path.lexists(path):
         names = list_folder(path.parent) if os.path.isdir(path.parent) else []
         close = "".join(f"; did you mean {quoted(name)}?" for name in near(path.name, names)[:1])
         raise CheckpointError(path, f"there is no such file, folder or TensorFlow prefix{close}")
     if path.suffix in _BLOB_SUFFIXES and (owner := _owner_of_blob(path)) is not None:
         return owner
-    return _open_file(File(index_of_shard(path) or path))
+    return _open_file(File(path))
+
+
+def _is_itself(path: Path) -> bool:
+    """Whether a file is a checkpoint by its contents, though its name may suggest a part or the prefix of another."""
+    if not os.path.isfile(path):
+        return False
+    head = (file := File(path)).head()
+    has_signature = is_safetensors(head) or head.startswith((b"PK\3\4", LAMP_MAGIC))
+    # Raw data can start with anything, but a prefix is no file at all.
+    return is_saved(file) or (has_signature and os.path.isfile(f"{path}.index"))
 
 
 def _owner_of_blob(path: Path) -> Checkpoint | None:
@@ -59,7 +69,7 @@ def _owner_of_blob(path: Path) -> Checkpoint | None:
         owner = _open_file(File(path.with_suffix("")))
     except CheckpointError:
         return None
-    if isinstance(owner, LampFile) and path in owner.files:
+    if isinstance(owner, LampFile) and path in owner._files():
         return owner
     owner.close()
     return None
@@ -71,16 +81,11 @@ def _open_file(file: File) -> Checkpoint:
         raise CheckpointError(file.path, "the file is empty")
     if LAMP_MAGIC.startswith(head[: len(LAMP_MAGIC)]):
         return open_stream_file(file)
-    # Before the shorter signatures, any of which a header's length can spell.
-    if head[4:9] == b"\0\0\0\0{":
-        return open_safetensors(file)
-    if head.startswith(b"PK"):
+    refuse_foreign(file)
+    if head.startswith(b"PK") and not is_safetensors(head):
         return Npz(file)
-    for signatures, reason in _FOREIGN.items():
-        if head.startswith(signatures):
-            raise CheckpointError(file.path, reason)
-    if file.path.suffix == ".safetensors":
-        return open_safetensors(file)
+    if is_safetensors(head) or file.path.suffix == ".safetensors":
+        return _open_with_other_shards(file.path)
     if file.path.suffix == ".json" or head.lstrip(b"\xef\xbb\xbf\xfe\xff\0 \t\r\n").startswith(b"{"):
         document = parse_json(file.read_text(), file.path, "the file")
         if "weight_map" in document:
@@ -88,13 +93,24 @@ def _open_file(file: File) -> Checkpoint:
         if is_descriptor(file.path, document):
             return open_descriptor(file.path, document)
         raise CheckpointError(file.path, "this JSON is neither a lamp descriptor nor an index of safetensors")
-    raise CheckpointError(file.path, f"this is not {_FORMATS}; it starts with {head[:12]!r}")
+    raise CheckpointError(file.path, f"this is not {FORMATS}; it starts with {head[:12]!r}")
+
+
+def _open_with_other_shards(path: Path) -> Checkpoint:
+    # The other shards lie beside a link, as in Hugging Face's cache, or else beside its target.
+    for place in [path, path.resolve()] if path.is_symlink() else [path]:
+        if index := index_of_shard(place):
+            return _open_file(File(index))
+        if len(shards := series(place)) > 1:
+            return open_series(path, shards)
+    return open_series(path, [path])
 
 
 def open_source(source: Source) -> Checkpoint:
     """Like `open`, but lamp's stream layout may come from bytes, a stream or a named pipe."""
     if not isinstance(source, str | os.PathLike):
         return LampStream(source)
+    source = as_path(source)
     if not (os.path.exists(source) and stat.S_ISFIFO(os.stat(source).st_mode)):
         return open(source)
     try:

@@ -1,8 +1,10 @@
 """What a template asks of a checkpoint: its tensors, its static fields, and how to put them together."""
 
+import collections
 import dataclasses
-from collections.abc import Callable, Mapping
-from typing import Any, Literal, TypeAlias
+import typing
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
@@ -11,7 +13,7 @@ from dsl._core.records import assemble, field_defaults, is_record_class
 from dsl._core.tensor import TensorBase
 from dsl._signatures.binding import Binder
 from dsl._signatures.namespace import Namespace
-from dsl._signatures.reading import Declared, read_record
+from dsl._signatures.reading import Declared, read_record, read_type
 from dsl._signatures.shapes import Axis
 from dsl._signatures.types import (
     NONE,
@@ -23,9 +25,21 @@ from dsl._signatures.types import (
     Type,
     UnionType,
 )
+from dsl.io._fingerprints import fingerprint
+from dsl.io._layouts import Layout, Order, torch_names, torch_orders
 from dsl.io._names import Entry, Names, Node, is_position
-from dsl.io._statics import Unstorable, decode, family
-from dsl.io._trees import as_annotation, branch, is_array, is_plain, is_static_scalar, is_structured, join, steps
+from dsl.io._statics import Given, Unstorable, decode, family
+from dsl.io._trees import (
+    Branch,
+    as_annotation,
+    branch,
+    is_array,
+    is_plain,
+    is_static_scalar,
+    is_structured,
+    join,
+    steps,
+)
 from dsl.io._types import STRING, TensorType
 
 ABSENT: Any = object()
@@ -45,8 +59,23 @@ class Slot:
     names: Namespace
     example: TensorType | None = None
     device: Any = None
+    torch_order: Order | None = None
+    """The transposition from PyTorch's order, if its layer declares one."""
     entry: Entry | None = None
     value: Any = None
+
+    def first_own_axis(self, rank: int) -> int:
+        """The first axis that its layer declares, behind those of a stack of layers."""
+        return 0 if any(axis.variadic for axis in self.declared.axes) else max(0, rank - len(self.declared.axes))
+
+
+class Field(NamedTuple):
+    """What a record says of one of its fields."""
+
+    default: Any
+    is_dimension: bool
+    is_in_saved_record: bool
+    torch_order: Order | None
 
 
 @dataclasses.dataclass(eq=False)
@@ -59,6 +88,7 @@ class Setting:
     default: Any = ABSENT
     is_example: bool = False
     size: Any = None
+    field: Field | None = None
     value: Any = ABSENT
 
 
@@ -69,14 +99,18 @@ Build: TypeAlias = Callable[[], Any]
 class Plan:
     """By position, a file does not tell how long a list is, and each gets `length` elements."""
 
-    def __init__(self, like: Any, contents: Names, given: Mapping[str, Any], length: int = 1) -> None:
+    def __init__(self, like: Any, contents: Names, given: Given, layout: Layout, length: int = 1) -> None:
         self.slots: list[Slot] = []
         self.settings: list[Setting] = []
         self.records: list[tuple[Declared, Namespace]] = []
         self.lists: list[str] = []
         self.untyped: list[tuple[str, str]] = []
+        self.unlike: list[tuple[str, str]] = []
+        self.has_torch_names = False  # whether some layer's part is in the file under PyTorch's name, untranslated
+        self.layout = layout
         self._contents = contents
-        self._given = {tuple(steps(name)) for name in given}
+        self._given = given
+        self._fields: dict[str, Field] = {}
         self._length = length
         self._open: list[type] = []
         self.build = self._example("", like, _ANYTHING)
@@ -97,7 +131,8 @@ class Plan:
         level = branch(value)
         if level is None or is_plain(value, lambda part: is_array(part) or as_annotation(part)):
             return self._setting(Setting(name, declared, _NO_NAMES, value, is_example=True))
-        types = read_record(type(value)).types if is_record_class(type(value)) else {}
+        types = self._enter(name, type(value)).types if is_record_class(type(value)) else {}
+        self._compare_hidden(name, level)
         item = declared.item if isinstance(declared, CollectionType) else _ANYTHING
         builds = []
         for step, child in level.children:
@@ -108,13 +143,40 @@ class Plan:
                 builds.append(self._setting(Setting(join(name, step), type_, _NO_NAMES, child, is_example=True)))
             else:
                 builds.append(self._example(join(name, step), child, type_))
+        saved = _saved_order(self._node(name), isinstance(value, collections.OrderedDict))
+        if isinstance(value, dict) and saved and len(saved) == len(value):
+            return lambda: _reordered(level.rebuild([build() for build in builds]), saved)
         return lambda: level.rebuild([build() for build in builds])
 
+    def _compare_hidden(self, name: str, level: Branch) -> None:
+        match self._node(name).note:
+            case {"class": cls, "fingerprint": saved} if level.hidden is not None and saved != fingerprint(
+                level.hidden
+            ):
+                self.unlike.append((name, cls))
+
+    def _enter(self, name: str, cls: type) -> Declared:
+        """Note what a record says of its fields, and give its parts in the file our names."""
+        record, node, table = read_record(cls), self._node(name), torch_names(cls)
+        is_saved = isinstance(node.note, dict) and "class" in node.note
+        defaults, orders = _defaults(cls), torch_orders(cls)
+        for field in record.types:
+            default, is_dimension = defaults.get(field, ABSENT), field in record.names
+            self._fields[join(name, field)] = Field(default, is_dimension, is_saved, orders.get(field))
+        if (table.keys() - record.types.keys()) & node.children.keys() and self.layout != "torch":
+            self.has_torch_names = True
+        if self.layout == "torch" and not self._contents.is_positional:
+            self._contents.translate(name, table)
+        return record
+
     def _slot(self, slot: Slot) -> Build:
+        if field := self._fields.get(slot.name):
+            slot.torch_order = field.torch_order
         self.slots.append(slot)
         return lambda: slot.value
 
     def _setting(self, setting: Setting) -> Build:
+        setting.field = self._fields.get(setting.name)
         self.settings.append(setting)
         return lambda: setting.value
 
@@ -127,9 +189,11 @@ class Plan:
         is_saved = node.entry is not None and node.entry.is_static
         if isinstance(type_, ArrayType):
             return self._slot(Slot(name, type_.kind, type_, names))
-        if is_saved or any(tuple(steps(name)[-len(ending) :]) == ending for ending in self._given):
+        if is_saved or self._given.keys_for(name):
             return self._setting(Setting(name, type_, names, default, size=size))
         if isinstance(type_, OtherType) and not is_empty:
+            if values := _item_of_ordered_dict(type_):
+                return self._dict(name, node, values, lambda path: self._typed(path, values, names), is_ordered=True)
             return self._untyped(name, node, _ANY_TENSOR, names)
         if not is_structured(type_) or (is_empty and default is not ABSENT and self._is_optional(type_, default)):
             return self._setting(Setting(name, type_, names, default, size=size))
@@ -166,22 +230,23 @@ class Plan:
 
     def _record(self, name: str, type_: RecordType, outer: Namespace, node: Node) -> Build:
         cls = next((c for c in reversed([*family(type_.cls)]) if node.note == {"class": c.__name__}), type_.cls)
-        record, type_ = read_record(cls), dataclasses.replace(type_, cls=cls)
+        record, type_ = self._enter(name, cls), dataclasses.replace(type_, cls=cls)
         record.validate(record.linkable | outer.named)
         is_bare = not name and type_ == RecordType(cls)
         names = Namespace.outermost(record) if is_bare else outer.enter(type_, name or cls.__name__)
         self.records.append((record, names))
         self._open.append(cls)
-        builds, defaults = {}, _defaults(cls)
+        builds = {}
         for field, declared in record.types.items():
             size = names.resolve(field) if field in names.named and field in record.int_entries else None
             if field in getattr(cls, "__optional_keys__", ()) and field not in node.children:
                 continue
-            builds[field] = self._typed(join(name, field), declared, names, defaults.get(field, ABSENT), size)
+            path = join(name, field)
+            builds[field] = self._typed(path, declared, names, self._fields[path].default, size)
         self._open.pop()
         return lambda: assemble(cls, {field: build() for field, build in builds.items()})
 
-    def _likeness(self, option: Type, node: Node) -> tuple[int, int]:
+    def _likeness(self, option: Type, node: Node) -> tuple[int, ...]:
         """How well what the file has at a node suits one option of a union."""
         match option:
             case ArrayType() if node.entry:
@@ -191,28 +256,52 @@ class Plan:
                 return 2, -len(binder.faults)
             case RecordType(cls) if not node.entry:
                 is_named = any(node.note == {"class": member.__name__} for member in family(cls))
-                return 1 + is_named, -len(node.children.keys() ^ read_record(cls).types.keys())
+                fields, types = self._by_field(cls, node), read_record(cls).types
+                misfits = sum(self._lacks_rank(fields[f], types[f], option) for f in fields.keys() & types.keys())
+                return 1 + is_named, -misfits, -len(fields.keys() ^ types.keys())
             case TupleType() | CollectionType() if _count(node) or getattr(option, "kind", "") in ("dict", "pytree"):
-                return 1, -abs(len(option.items) - _count(node)) if isinstance(option, TupleType) else 0
+                return 1, 0, -abs(len(option.items) - _count(node)) if isinstance(option, TupleType) else 0
         return (0 if is_structured(option) else -1), 0
 
-    def _dict(self, name: str, node: Node, item: Type | None, plan: Callable[[str], Build]) -> Build:
+    def _by_field(self, cls: type, node: Node) -> dict[str, Node]:
+        """What the file has for each field, if a record of this class is at a node."""
+        table = torch_names(cls) if self.layout == "torch" else {}
+        return {new.split(".")[0]: child for old, child in node.children.items() for new in table.get(old, (old,))}
+
+    def _lacks_rank(self, node: Node, declared: Type, record: RecordType) -> bool:
+        if not isinstance(declared, ArrayType) or not node.entry or node.entry.is_static or node.entry.transform:
+            return False
+        rank = len(self._contents.checkpoint._type(node.entry.key).shape) - len(record.leading)
+        return rank != len(declared.axes) and not any(axis.variadic for axis in declared.axes)
+
+    def _dict(
+        self, name: str, node: Node, item: Type | None, plan: Callable[[str], Build], is_ordered: bool = False
+    ) -> Build:
         keys: list[Any] = list(node.children)
-        match node.note:
-            case {"dict": list(stored)} if (saved := _saved_keys(stored)) is not None:
-                kept = [key for key in saved if (child := self._node(join(name, key))).entry or child.children]
-                covered = {steps(join("_", key))[1] for key in kept}
-                keys = kept + [key for key in keys if key not in covered]
-                if isinstance(item, ArrayType) and not all(self._node(join(name, key)).entry for key in keys):
-                    keys = _tensor_names(name, node)
-            case _ if isinstance(item, ArrayType):
-                keys = _tensor_names(name, node)
+        saved = _saved_keys(node)
+        if saved is not None:
+            kept = [key for key in saved if (child := self._node(join(name, key))).entry or child.children]
+            covered = {steps(join("_", key))[1] for key in kept}
+            keys = kept + [key for key in keys if key not in covered]
+        elif isinstance(node.note, dict) and "dict" in node.note:
+            self.untyped.append((name, "the keys of this dict were saved as objects that only the program knows"))
+        if isinstance(item, ArrayType) and (saved is None or not all(self._node(join(name, k)).entry for k in keys)):
+            keys = _tensor_names(name, node)
         if self._contents.is_positional:
             keys = [entry.name for entry in self._contents.entries] if not name else []
         if not keys and (name or self._contents.entries) and not (item and self._recurs(item)):
             self.untyped.append((name, "the file has no names for this dict"))
+        order = _saved_order(node, is_ordered)
+        if (is_ordered or order) and not self._is_in_order(keys, order):
+            self.untyped.append((name, "the file does not tell the order of these keys, which an OrderedDict needs"))
         builds = {key: plan(join(name, key)) for key in keys}
-        return lambda: {key: build() for key, build in builds.items()}
+        cls = collections.OrderedDict if is_ordered or order else dict
+        return lambda: cls((key, build()) for key, build in builds.items())
+
+    def _is_in_order(self, keys: list[Any], saved: list[Any] | None) -> bool:
+        if len(keys) < 2 or self._contents.checkpoint._keeps_order or keys == list(map(str, range(len(keys)))):
+            return True
+        return saved is not None and keys == [key for key in saved if key in keys]
 
     def _untyped(self, name: str, node: Node, leaf: Type, names: Namespace) -> Build:
         """A tree whose annotation does not tell its structure: plain containers, as the file has them."""
@@ -228,7 +317,7 @@ class Plan:
             case "list" | "tuple" if _count(node):
                 builds = [plan(join(name, i)) for i in range(_count(node))]
                 return lambda: (list if node.note == "list" else tuple)(build() for build in builds)
-        is_record = isinstance(leaf, RecordType) and node.children.keys() & read_record(leaf.cls).types.keys()
+        is_record = isinstance(leaf, RecordType) and self._by_field(leaf.cls, node).keys() & read_record(leaf.cls).types
         if node.entry or not node.children or is_record:
             return self._typed(name, leaf, names)
         return self._dict(name, node, None, plan)
@@ -251,11 +340,42 @@ def _count(node: Node) -> int:
     return max((position + 1 for position in positions if position < 2 * len(positions) + 8), default=0)
 
 
-def _saved_keys(stored: list[Any]) -> list[Any] | None:
+def _saved_keys(node: Node) -> list[Any] | None:
+    """The keys of the dict that was saved at a node, if they can be rebuilt."""
     try:
-        return list(dict.fromkeys(decode(stored, {})))
-    except (Unstorable, TypeError):
+        return list(dict.fromkeys(decode(node.note["dict"], {})))
+    except (Unstorable, TypeError, KeyError):
         return None
+
+
+def _saved_order(node: Node, is_expected: bool) -> list[Any] | None:
+    """The keys of the OrderedDict that was saved at a node. Version 1 does not say which dicts were such."""
+    return _saved_keys(node) if isinstance(node.note, dict) and node.note.get("ordered", is_expected) else None
+
+
+def _reordered(filled: dict[Any, Any], keys: list[Any]) -> dict[Any, Any]:
+    if filled.keys() == set(keys):
+        for key in keys:
+            filled[key] = filled.pop(key)
+    return filled
+
+
+def _item_of_ordered_dict(type_: OtherType) -> Type | None:
+    """The kind of an `OrderedDict`'s values. No other check reads their sizes, so none are kept."""
+
+    def kind_of(item: Type) -> Type:
+        match item:
+            case ArrayType(kind):
+                return dataclasses.replace(_ANY_TENSOR, kind=kind)
+            case RecordType(cls):
+                return RecordType(cls)
+            case UnionType(options):
+                return UnionType(tuple(map(kind_of, options)))
+        return _ANYTHING
+
+    if collections.OrderedDict not in (type_.annotation, typing.get_origin(type_.annotation)):
+        return None
+    return kind_of(read_type((Any, *typing.get_args(type_.annotation))[-1], {}))
 
 
 def _tensor_names(name: str, node: Node) -> list[str]:

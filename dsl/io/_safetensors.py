@@ -6,51 +6,75 @@ buffers that XLA would copy.
 
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import safetensors
 
-from dsl.io._encoding import DTYPES, METADATA_KEY, VERSION, declared_type, decode
+from dsl.io._encoding import DTYPES, declared_type, decode
 from dsl.io._errors import CheckpointError, quoted
 from dsl.io._extents import Extent, ExtentCheckpoint
-from dsl.io._files import File, beside, describe_failure, parse_json
-from dsl.io._types import Array, TensorType, byte_count, checked_shape
+from dsl.io._files import Bytes, File, describe_failure
+from dsl.io._foreign import refuse_foreign
+from dsl.io._metadata import Notes, others_metadata, read_notes, show_crc
+from dsl.io._shards import read_weight_map
+from dsl.io._table import extend_crc
+from dsl.io._types import Array, TensorType, byte_count, checked_shape, from_bytes
 
 _PACKED_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
+_MISMATCH = "the checksum does not match; the file is damaged, or another program changed it and kept its metadata"
+
+
+class _Shard(NamedTuple):
+    path: Path
+    extents: dict[str, Extent]
+    metadata: dict[str, str]
+    notes: Notes
 
 
 class Safetensors(ExtentCheckpoint):
     _format = "safetensors"
 
-    def __init__(self, path: Path, extents: dict[str, Extent], metadata: dict[str, str]) -> None:
+    def __init__(self, path: Path, shards: Sequence[_Shard]) -> None:
+        extents = {key: extent for shard in shards for key, extent in shard.extents.items()}
         super().__init__(path, {key: extents[key] for key in sorted(extents, key=_natural_order)})
-        self.metadata = metadata
-        ours = parse_json(metadata.get(METADATA_KEY, '{"version": 1}'), path, "the metadata")
-        if type(version := ours.get("version")) is int and version > VERSION:
-            raise CheckpointError(path, f"a later release saved it, in format {version}; upgrade tensor-dsl")
-        self._tree = {section: ours.get(section, {}) for section in ("static", "nodes")}
-        self._encoded = ours.get("encoded", {})
-        if version != 1 or not all(isinstance(section, dict) for section in (*self._tree.values(), self._encoded)):
-            raise CheckpointError(path, "the metadata is damaged")
-        # Another program may have dropped tensors and kept the metadata.
+        for shard in shards:
+            self._notes.add_shard(shard.notes, shard.extents, shard.path)
+            self._metadata |= shard.metadata
+        self._has_checksums = len(self._notes.crc32c) == len(extents)
         self._declared = {
-            key: declared_type(note, extents[key].tensor, path, key)
-            for key, note in self._encoded.items()
-            if key in extents
+            key: declared_type(note, extents[key].tensor, extents[key].file.path, key)
+            for key, note in self._notes.encoded.items()
         }
-
-    def _notes(self) -> dict[str, dict[str, Any]]:
-        return self._tree
+        # `safetensors.torch.save_model` stores a shared tensor once, and notes its other names like this.
+        self._ties = {
+            name: key
+            for name, key in self._metadata.items()
+            if key in extents and name not in extents and name != "format"
+        }
 
     def _type(self, key: str) -> TensorType:
         return self._declared.get(key) or super()._type(key)
 
     def _read(self, key: str) -> Array:
-        array = super()._read(key)
+        array = self._read_verified(key) if key in self._notes.crc32c else super()._read(key)
         if key in self._declared:
-            array = decode(array, self._declared[key], self._encoded[key]["encoding"], Path(self._path), key)
+            array = decode(array, self._declared[key], self._notes.encoded[key]["encoding"], Path(self._path), key)
         return array
+
+    def _read_verified(self, key: str) -> Array:
+        tensor, file, offset, size = self._extents[key]
+        crc = 0
+
+        def add(part: Bytes) -> None:
+            nonlocal crc
+            crc = extend_crc(crc, part)
+
+        data = file.read(offset, size, key, add)
+        if show_crc(crc) != self._notes.crc32c[key]:
+            raise CheckpointError(file.path, _MISMATCH, key)
+        return from_bytes(data, tensor)
 
 
 def _natural_order(key: str) -> list[tuple[int, str]]:
@@ -58,33 +82,37 @@ def _natural_order(key: str) -> list[tuple[int, str]]:
     return [(len(part) * (i % 2), part) for i, part in enumerate(re.split(r"([0-9]+)", key))]
 
 
-def open_safetensors(file: File) -> Safetensors:
-    return Safetensors(file.path, *_read_header(file))
+def open_series(path: Path, files: Sequence[Path]) -> Safetensors:
+    """One file, or numbered ones that have no index."""
+    shards, holders = [_read_header(File(file)) for file in files], dict[str, Path]()
+    for shard in shards:
+        for key in shard.extents:
+            if holders.setdefault(key, shard.path) != shard.path:
+                reason = f"{quoted(holders[key].name)} has it too, and no index chooses; to read one alone, rename it"
+                raise CheckpointError(shard.path, reason, key)
+    return Safetensors(path, shards)
 
 
 def open_shards(index: Path, weight_map: object) -> Safetensors:
-    if not isinstance(weight_map, dict) or not weight_map:
-        raise CheckpointError(index, "`weight_map` does not map tensors to files")
-    shards: dict[Path, dict[str, Extent]] = {}
-    extents, metadata = {}, {}
-    for key, name in weight_map.items():
-        path = beside(index, name)
+    paths = read_weight_map(index, weight_map)
+    shards: dict[Path, _Shard] = {}
+    for key, path in paths.items():
         if path not in shards:
-            shards[path], own_metadata = _read_header(File(path, key))
-            metadata.update(own_metadata)
-        if key not in shards[path]:
+            shards[path] = _read_header(File(path, key))
+        if key not in shards[path].extents and shards[path].metadata.get(key) not in paths:
             reason = f"{quoted(index.name)} puts it here, but it is absent; they are from different checkpoints"
             raise CheckpointError(path, reason, key)
-        extents[key] = shards[path][key]
     for path, shard in shards.items():
-        if unlisted := shard.keys() - extents.keys():
+        if unlisted := shard.extents.keys() - paths.keys():
             reason = f"{quoted(index.name)} does not list it; they are from different checkpoints"
             raise CheckpointError(path, reason, min(unlisted))
-    return Safetensors(index, extents, metadata)
+        for key in [key for key in shard.extents if paths[key] != path]:
+            del shard.extents[key]
+    return Safetensors(index, list(shards.values()))
 
 
-def _read_header(file: File) -> tuple[dict[str, Extent], dict[str, str]]:
-    file.refuse_pointer()
+def _read_header(file: File) -> _Shard:
+    refuse_foreign(file)
     try:
         with safetensors.safe_open(file.path, "numpy") as opened:
             views = ((key, opened.get_slice(key)) for key in opened.offset_keys())
@@ -102,4 +130,4 @@ def _read_header(file: File) -> tuple[dict[str, Extent], dict[str, str]]:
         size = byte_count(tensor) if code in DTYPES else math.prod(sizes) * _PACKED_BITS[code] // 8
         extents[key] = Extent(tensor, file, offset, size)
         offset += size
-    return extents, metadata
+    return _Shard(file.path, extents, others_metadata(metadata), read_notes(metadata, extents.keys(), file.path))

@@ -1,5 +1,6 @@
 """`save`: a tree of tensors as one safetensors file."""
 
+import collections
 import os
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,11 @@ from dsl._core.records import field_defaults, is_record_class
 from dsl._core.tensor import TensorBase
 from dsl._signatures.reading import read_record
 from dsl.io._errors import CheckpointError, quoted
+from dsl.io._files import as_path
+from dsl.io._fingerprints import fingerprint
+from dsl.io._metadata import Notes
 from dsl.io._statics import encode, is_storable
-from dsl.io._trees import branch, is_array, is_plain, is_static_scalar, join, steps
+from dsl.io._trees import branch, is_array, is_hollow, is_plain, is_static_scalar, join, steps
 from dsl.io._types import STRING, TensorType
 from dsl.io._writer import write_safetensors
 
@@ -24,19 +28,20 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
     """
     if branch(tree) is None and not is_array(tree):
         raise CheckpointError(path, f"a {type(tree).__name__} is no tensor, record or pytree; pass a dict, for one")
-    contents = _Contents(Path(path))
+    path = as_path(path)
+    contents = _Contents(path)
     try:
         contents.add("", tree)
     except RecursionError:
         raise CheckpointError(path, "the tree holds itself, or is nested too deeply") from None
     types = {name: TensorType(array.dtype, array.shape) for name, array in contents.arrays.items()}
-    write_safetensors(Path(path), types, contents.arrays.__getitem__, contents.notes)
+    write_safetensors(path, types, contents.arrays.__getitem__, contents.notes)
 
 
 class _Contents:
     def __init__(self, path: Path) -> None:
         self.arrays: dict[str, Any] = {}
-        self.notes: dict[str, dict[str, Any]] = {"static": {}, "nodes": {}}
+        self.notes = Notes()
         self._path = path
         self._taken: set[tuple[str, ...]] = set()
 
@@ -47,7 +52,7 @@ class _Contents:
         elif level is None or is_plain(value):
             self._add_static(name, value)
         elif is_record_class(cls):
-            self.notes["nodes"][name] = {"class": cls.__name__}
+            self.notes.nodes[name] = {"class": cls.__name__}
             types, defaults = read_record(cls).types, field_defaults(cls)
             for field, child in level.children:
                 if is_plain(child) or is_static_scalar(child, types[field]):
@@ -57,9 +62,12 @@ class _Contents:
                     self.add(join(name, field), child)
         else:
             if isinstance(value, dict):
-                self.notes["nodes"][name] = {"dict": [encode(key) for key in value]}
+                is_ordered = isinstance(value, collections.OrderedDict)
+                self.notes.nodes[name] = {"dict": [encode(key) for key in value], "ordered": is_ordered}
+            elif level.hidden is not None:
+                self.notes.nodes[name] = {"class": cls.__name__, "fingerprint": fingerprint(level.hidden)}
             else:
-                self.notes["nodes"][name] = cls.__name__ if cls in (list, tuple) else {"class": cls.__name__}
+                self.notes.nodes[name] = cls.__name__ if cls in (list, tuple) else {"class": cls.__name__}
             for step, child in level.children:
                 self.add(join(name, step), child)
 
@@ -69,7 +77,7 @@ class _Contents:
             if not is_storable(part) and (_hides_tensors(part) or not (is_field or callable(part))):
                 reason = f"a {type(part).__name__} at {quoted(name)} is no tensor, record or pytree, and would be lost"
                 raise CheckpointError(self._path, f"{reason}; make it a `dsl.tensor`, a `@dsl.record` or plain data")
-        self.notes["static"][self._claim(name)] = encode(value, is_default)
+        self.notes.static[self._claim(name)] = encode(value, is_default)
 
     def _claim(self, name: str) -> str:
         if (parts := tuple(steps(name))) in self._taken:
@@ -85,6 +93,9 @@ class _Contents:
             if array.is_deleted():
                 raise CheckpointError(self._path, "its buffer was donated or deleted; save the updated tree", name)
             return array
+        if isinstance(array, np.ma.MaskedArray):
+            reason = "it is a masked array, whose mask would be lost; save `x.filled(value)`, or `x.data` and `x.mask`"
+            raise CheckpointError(self._path, reason, name)
         array = np.asarray(array)
         if array.dtype.kind not in "OSUT":
             return array.astype(array.dtype.newbyteorder("="), copy=False) if not array.dtype.isnative else array
@@ -95,6 +106,8 @@ class _Contents:
 
 
 def _leaves(value: Any) -> list[Any]:
+    if is_hollow(value):
+        return _leaves(value.array)
     level = branch(value)
     return [value] if level is None else [leaf for _, child in level.children for leaf in _leaves(child)]
 

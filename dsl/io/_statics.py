@@ -1,15 +1,17 @@
 """Static fields as JSON. What JSON lacks is an object with one tag, and reading it never imports or runs code."""
 
+import collections
 import contextlib
 import enum
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from dsl._core.records import assemble, field_names, is_record_class
+from dsl._ops import Tensor
 from dsl._signatures.types import (
     ChoiceType,
     CollectionType,
@@ -21,6 +23,8 @@ from dsl._signatures.types import (
     UnionType,
     parts,
 )
+from dsl.io._fingerprints import fingerprint
+from dsl.io._trees import is_hollow, steps
 from typeclasses import DTypeError, Element
 from typeclasses._elements import element_of
 
@@ -31,12 +35,25 @@ class Unstorable(Exception):
     """A value has no form in JSON, or this JSON stands for no value that is known here."""
 
 
+class Given:
+    """The caller's `static=`. A key is the last parts of a path, or with a dot in front the whole of one."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self.values = values
+        self._keys = {tuple(steps(key)): key for key in values}
+
+    def keys_for(self, name: str) -> list[str]:
+        """The keys that name a field, the most exact first."""
+        path = ("", *steps(name))
+        return [self._keys[path[i:]] for i in range(len(path)) if path[i:] in self._keys]
+
+
 def encode(value: Any, is_default: bool = False) -> Any:
-    """A value as JSON. Of a function or another object only the name is kept, so that `load` can ask for it."""
+    """A value as JSON. Of a function or another object, only enough is kept for `load` to recognise it."""
     try:
         return _encode(value)
     except Unstorable:
-        return {"default" if is_default else "object": name_of(value)}
+        return {"default" if is_default else "object": name_of(value), "fingerprint": fingerprint(value)}
 
 
 def name_of(value: Any) -> str:
@@ -65,8 +82,10 @@ def _encode(value: Any) -> Any:
         return [_encode(item) for item in value]
     if cls is tuple:
         return {"tuple": [_encode(item) for item in value]}
-    if cls is dict:
-        return {"dict": [[_encode(key), _encode(item)] for key, item in value.items()]}
+    if cls in (dict, collections.OrderedDict):
+        return {cls.__name__: [[_encode(key), _encode(item)] for key, item in value.items()]}
+    if is_hollow(value):
+        return {"tensor": _encode(value.array)}
     if isinstance(value, enum.Enum):
         return {"enum": [cls.__name__, value.name]}
     if isinstance(value, np.generic) and not isinstance(item := value.item(), np.generic):
@@ -106,6 +125,10 @@ def decode(data: Any, classes: dict[str, type]) -> Any:
                 return tuple(decode(items, classes))
             case {"dict": list(pairs)}:
                 return dict(decode(pairs, classes))
+            case {"OrderedDict": list(pairs)}:
+                return collections.OrderedDict(decode(pairs, classes))
+            case {"tensor": inner} if is_hollow(hollow := Tensor(decode(inner, classes))):
+                return hollow
             case {"enum": [str(name), str(member)]} if issubclass(cls := classes[name], enum.Enum):
                 return cls[member]
             case {"dtype": str(name)}:

@@ -4,7 +4,7 @@ import copy
 import enum
 import re
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -28,7 +28,12 @@ def steps(name: str) -> list[str]:
 
 def is_array(value: object) -> bool:
     is_numpy = isinstance(value, np.ndarray | np.number | np.bool_)
-    return is_numpy or isinstance(value, TensorBase | jax.Array | jax.ShapeDtypeStruct)
+    return is_numpy or (isinstance(value, TensorBase | jax.Array | jax.ShapeDtypeStruct) and not is_hollow(value))
+
+
+def is_hollow(value: object) -> bool:
+    """Whether a tensor has no array, since `jax.tree.map` put None, a mask or a label in its place."""
+    return isinstance(value, TensorBase) and not hasattr(value.array, "dtype")
 
 
 def is_structured(type_: Type) -> bool:
@@ -52,11 +57,13 @@ class Branch(NamedTuple):
     children: list[tuple[Any, Any]]
     """Each child behind its field name, key or position."""
     rebuild: Callable[[list[Any]], Any]
+    hidden: Any = None
+    """What a registered pytree keeps beside its children. Only a template can supply it."""
 
 
 def branch(value: Any) -> Branch | None:
     """One level of a tree, in the order written. Unlike JAX, this sees a record's static fields."""
-    if is_array(value) or value is None:
+    if is_array(value) or is_hollow(value) or value is None:
         return None
     if is_record_class(cls := type(value)):
         names = [name for name in field_names(cls) if hasattr(value, name)]
@@ -71,11 +78,13 @@ def branch(value: Any) -> Branch | None:
 
         return Branch(list(value.items()), refill)
     seen = iter([False])  # only the root is opened, even if it holds itself
+    structure: Any
     children, structure = jax.tree.flatten_with_path(value, lambda _: next(seen, True))
     if len(children) == 1 and not children[0][0]:
         return None
     labelled = [(jax.tree_util.keystr(path, simple=True), child) for path, child in children]
-    return Branch(labelled, lambda items: jax.tree.unflatten(structure, items))
+    hidden = None if isinstance(value, Mapping) else structure.node_data()[1]  # a mapping's is its keys
+    return Branch(labelled, lambda items: jax.tree.unflatten(structure, items), hidden)
 
 
 def is_plain(value: Any, is_special: Callable[[Any], object] = is_array) -> bool:

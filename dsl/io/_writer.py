@@ -1,10 +1,12 @@
 """Writing safetensors atomically, one tensor at a time. The library's writer needs them all in memory."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,19 +15,23 @@ import jax
 import numpy as np
 
 from dsl._core.sizes import describe
-from dsl.io._encoding import CODES, METADATA_KEY, VERSION, encode_strings, is_key, stored_as
+from dsl.io._encoding import CODES, encode_strings, is_key, stored_as
 from dsl.io._errors import CheckpointError
 from dsl.io._files import describe_failure
+from dsl.io._metadata import Notes, show_crc
+from dsl.io._table import extend_crc
 from dsl.io._types import STRING, TensorType, byte_count
 
 _MAX_HEADER = 100_000_000  # beyond it, the library refuses to read
+_WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
+_CHUNK = 1 << 19  # small enough to be in the cache still when it is written
 
 
 def write_safetensors(
     path: Path,
     tensors: Mapping[str, TensorType],
     read: Callable[[str], Any],
-    notes: Mapping[str, Any],
+    notes: Notes,
     metadata: Mapping[str, str] | None = None,
 ) -> None:
     """Write tensors of known types, calling `read` once for each."""
@@ -44,22 +50,38 @@ def write_safetensors(
         if encoding:
             encoded[key] = {"encoding": encoding, "shape": tensor.shape}
 
-    ours = json.dumps({"version": VERSION, **notes, "encoded": encoded}, separators=(",", ":"))
-    header: dict[str, Any] = {"__metadata__": {**(metadata or {}), METADATA_KEY: ours}}
     order = sorted(stored, key=lambda key: -stored[key].dtype.itemsize)  # so that every tensor is aligned
-    offset = 0
-    for key in order:
-        span = [offset, offset := offset + byte_count(stored[key])]
-        header[key] = {"dtype": CODES[stored[key].dtype], "shape": stored[key].shape, "data_offsets": span}
-    text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
-    if len(text) > _MAX_HEADER:
-        raise CheckpointError(path, f"the header would take {len(text):,} bytes; the limit is {_MAX_HEADER:,}")
+    stored = {key: stored[key] for key in order}
+    notes = dataclasses.replace(notes, encoded=encoded, crc32c=dict.fromkeys(order, show_crc(0)))
+    size = len(_header(stored, {**notes.as_metadata(), **(metadata or {})}))
+    if size > _MAX_HEADER:
+        raise CheckpointError(path, f"the header would take {size:,} bytes; the limit is {_MAX_HEADER:,}")
 
     with _replacing(path) as stream:
-        stream.write(len(text).to_bytes(8, "little") + text)
+        stream.seek(8 + size)  # the header holds the checksums, so it is written last
         for key in order:
-            stream.write(_bytes_of(strings.pop(key) if key in strings else read(key)))
+            notes.crc32c[key] = _write(stream, _bytes_of(strings.pop(key) if key in strings else read(key)))
+        stream.seek(0)
+        stream.write(size.to_bytes(8, "little") + _header(stored, {**notes.as_metadata(), **(metadata or {})}))
+
+
+def _header(tensors: Mapping[str, TensorType], metadata: Mapping[str, str]) -> bytes:
+    header: dict[str, Any] = {"__metadata__": metadata}
+    offset = 0
+    for key, tensor in tensors.items():
+        span = [offset, offset := offset + byte_count(tensor)]
+        header[key] = {"dtype": CODES[tensor.dtype], "shape": tensor.shape, "data_offsets": span}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    return text + b" " * (-len(text) % 8)
+
+
+def _write(stream: BinaryIO, data: memoryview) -> str:
+    """Write some bytes, and give their checksum."""
+    crc = 0
+    for start in range(0, len(data), _CHUNK):
+        crc = extend_crc(crc, chunk := data[start : start + _CHUNK])
+        stream.write(chunk)
+    return show_crc(crc)
 
 
 def _bytes_of(array: Any) -> memoryview:
@@ -73,16 +95,22 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
     """A stream whose contents take the place of `path` once all of them are on disk."""
     if os.path.exists(path) and not os.path.isfile(path):
         raise CheckpointError(path, "this is a folder or a device; name a file, such as `model.safetensors`")
-    temporary = path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}.partial")
+    # Renaming needs no right to the file itself, and root has every right, so the mode is asked too.
+    if os.path.exists(path) and not (os.access(path, os.W_OK) and path.stat().st_mode & _WRITABLE):
+        raise CheckpointError(path, "the file is read-only; make it writable, or choose another name")
+    target = Path(os.path.realpath(path))  # a link stays, and leads to the new contents
+    if os.path.islink(target):
+        raise CheckpointError(path, "this link leads back to itself")
+    temporary = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with temporary.open("xb") as stream:
-            if path.exists():
-                shutil.copymode(path, temporary)
+            if target.exists():
+                shutil.copymode(target, temporary)
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
-        temporary.replace(path)
+        temporary.replace(target)
     except OSError as error:
         reason = f"writing failed: {describe_failure(error)}; any earlier file is untouched"
         raise CheckpointError(path, reason) from error

@@ -1,6 +1,6 @@
 """Multi-head attention."""
 
-from typing import Annotated, Generic
+from typing import Annotated, ClassVar, Generic
 
 from jaxtyping import Bool, PRNGKeyArray, Shaped
 
@@ -19,6 +19,12 @@ class MultiHeadAttention(Generic[T]):
     value: Annotated[Linear[T], dsl.dims(d_in="d", d_out="d")]
     output: Annotated[Linear[T], dsl.dims(d_in="d", d_out="d")]
     heads: int
+
+    torch_names: ClassVar = {
+        "in_proj_weight": ("query.weight", "key.weight", "value.weight"),
+        "in_proj_bias": ("query.bias", "key.bias", "value.bias"),
+        "out_proj": "output",
+    }
 
     @classmethod
     @dsl.typed(where="d % heads == 0", prove=False)

@@ -1,6 +1,6 @@
 """Convolutions with the channels last. `padding` is the number of zeros added on each side."""
 
-from typing import Generic
+from typing import ClassVar, Generic
 
 from jaxtyping import PRNGKeyArray, Shaped
 
@@ -17,6 +17,8 @@ class Conv1d(Generic[T]):
     bias: Shaped[Tensor[T], "c_out"] | None = None
     stride: int = 1
     padding: int = 0
+
+    torch_shapes: ClassVar = {"weight": "c_out c_in window"}
 
     @classmethod
     @dsl.typed(where="padding >= 0", prove=False)
@@ -52,6 +54,8 @@ class Conv2d(Generic[T]):
     bias: Shaped[Tensor[T], "c_out"] | None = None
     stride: int = 1
     padding: int = 0
+
+    torch_shapes: ClassVar = {"weight": "c_out c_in window window"}
 
     @classmethod
     @dsl.typed(where="padding >= 0", prove=False)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Annotated, Generic, Literal, TypeAlias
+from typing import Annotated, ClassVar, Generic, Literal, TypeAlias
 
 from jaxtyping import Integer, PRNGKeyArray, Shaped
 
@@ -25,6 +25,8 @@ class Linear(Generic[T]):
 
     weight: Shaped[Tensor[T], "d_in d_out"]
     bias: Shaped[Tensor[T], "d_out"] | None = None
+
+    torch_shapes: ClassVar = {"weight": "d_out d_in"}
 
     @classmethod
     @dsl.typed(prove=False)

@@ -1,6 +1,6 @@
 """Layers that normalise the last axis."""
 
-from typing import Generic
+from typing import ClassVar, Generic
 
 from jaxtyping import Shaped
 
@@ -16,6 +16,8 @@ class LayerNorm(Generic[T]):
     scale: Shaped[Tensor[T], "d"]
     bias: Shaped[Tensor[T], "d"]
     eps: float = 1e-5
+
+    torch_names: ClassVar = {"weight": "scale"}
 
     @classmethod
     @dsl.typed(prove=False)
@@ -34,6 +36,8 @@ class RMSNorm(Generic[T]):
 
     scale: Shaped[Tensor[T], "d"]
     eps: float = 1e-6
+
+    torch_names: ClassVar = {"weight": "scale"}
 
     @classmethod
     @dsl.typed(prove=False)

@@ -1,12 +1,15 @@
 """Records to load into. The saved samples hold these, so their fields may only grow by ones with defaults."""
 
+import collections
 import enum
+import functools
 from collections.abc import Callable
 from typing import Annotated, Any, Generic, TypeVar
 
 import jax
 import ml_dtypes
 import numpy as np
+import optax
 from jaxtyping import Float, Int, Shaped
 
 import dsl
@@ -99,6 +102,24 @@ def everything():
         state={"step": 3, "moments": (dsl.tensor([0.5]), [dsl.tensor(True)])},
         plain=[float("-inf"), 1j, b"\0", {(1, 2): "é"}, dsl.bf16, np.dtype(np.int8), 2**70, None],
     )
+
+
+@dsl.record
+class Training:
+    layers: collections.OrderedDict[str, Linear]
+    optimizer: Any
+    activation: Callable[[Tensor], Tensor]
+    step: int
+
+
+def training():
+    linears = (Linear(dsl.tensor(values(2, 2, start=n)), dsl.tensor(values(2, start=n))) for n in (1, 5))
+    layers = collections.OrderedDict(zip(["stem", "head"], linears, strict=True))
+    moments = optax.ScaleByAdamState(jax.numpy.int32(12), layers["head"], layers["stem"])
+    return Training(layers, (moments, optax.EmptyState()), _TRIPLE, 12)
+
+
+_TRIPLE = functools.partial(dsl.multiply, 3.0)
 
 
 def contents(value):

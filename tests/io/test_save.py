@@ -48,7 +48,7 @@ def test_a_file_of_the_first_format_version_still_opens():
 
 
 def test_a_file_of_a_later_version_asks_for_an_upgrade(path):
-    save_file({"w": values(2)}, path, {"tensor-dsl": '{"version": 2}'})
+    save_file({"w": values(2)}, path, {"tensor-dsl": '{"version": 3}'})
 
     with pytest.raises(CheckpointError, match="a later release saved it"):
         dsl.io.open(path)

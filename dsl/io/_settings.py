@@ -1,0 +1,140 @@
+"""Giving each static field its value."""
+
+import collections
+import contextlib
+import reprlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from dsl._core.tensor import TensorBase
+from dsl._signatures.binding import show_type
+from dsl._sizes.expressions import evaluate
+from dsl.io._errors import quoted
+from dsl.io._faults import Faults, suggest
+from dsl.io._fingerprints import fingerprint
+from dsl.io._names import Names
+from dsl.io._plan import ABSENT, Plan, Setting
+from dsl.io._statics import Given, Unstorable, classes_in, decode, name_of, suits
+from dsl.io._trees import branch, is_hollow, steps
+
+
+class Settings:
+    """Takes each static field from the caller, or else the file, the tensors' shapes or its default."""
+
+    def __init__(self, plan: Plan, contents: Names, given: Given, faults: Faults) -> None:
+        self._plan, self._contents, self._given, self._faults = plan, contents, given, faults
+        self._asked: dict[Setting, str] = {}
+
+    def fill(self, find_sizes: Callable[[], Mapping[str, Any]], are_tensors_found: bool) -> None:
+        unused, unknown = set(self._given.values), []
+        for setting in self._plan.settings:
+            entry, keys = self._contents.take(setting.name, is_static=True), self._given.keys_for(setting.name)
+            unused.difference_update(keys)
+            if keys:
+                self._set(setting, self._given.values[keys[0]], "`static=`")
+            elif entry:
+                self._restore(setting, self._contents.statics[entry.key])
+            else:
+                unknown.append(setting)
+        for key in sorted(unused):
+            close = suggest(key, {steps(s.name)[-1] for s in self._plan.settings if s.name})
+            self._faults.add("unknown", f"`static=` gives {quoted(key)}, which is no static field{close}")
+
+        sizes = dict(find_sizes()) if any(s.size is not None for s in unknown) else {}
+        # An outer record's default is the size for the records inside it.
+        for setting in sorted(unknown, key=lambda setting: len(steps(setting.name))):
+            self._infer(setting, sizes, are_tensors_found)
+        self._report_asked()
+
+    def _infer(self, setting: Setting, sizes: dict[str, Any], are_tensors_found: bool) -> None:
+        if setting.is_example and (entry := self._contents.node(setting.name).entry) and not entry.is_static:
+            self._faults.advise(f"{quoted(setting.name)} is a tensor in the file, so make it one in the template")
+        elif setting.is_example and self._contents.is_saved and not self._may_keep(setting):
+            self._asked[setting] = (
+                f"was not saved, and the template's {reprlib.repr(setting.default)} is only an example"
+            )
+            return
+        setting.value = setting.default
+        if setting.size is not None:
+            with contextlib.suppress(KeyError, ZeroDivisionError):
+                setting.value = evaluate(setting.size, sizes)
+        if isinstance(setting.size, str) and isinstance(setting.value, int):
+            sizes[setting.size] = setting.value
+        # If the tensors that would tell a size are themselves at fault, that is reported.
+        if setting.value is ABSENT and (are_tensors_found or not self._is_axis(setting.size)):
+            self._asked[setting] = "is a static field that the file does not have"
+
+    def _may_keep(self, setting: Setting) -> bool:
+        """Whether a template's value may stand in for one that `save` would have stored."""
+        value, field = setting.default, setting.field
+        if self._contents.was_dropped(setting.name) or not _holds_data(value):
+            return True
+        if field is None:
+            return False
+        if field.is_in_saved_record:
+            return field.default is not ABSENT and fingerprint(field.default) == fingerprint(value)
+        # Bare weights were saved. The template says how a layer is built, but not how far training has come.
+        return field.is_dimension or field.default is not ABSENT or type(value) not in (int, float)
+
+    def _is_axis(self, size: Any) -> bool:
+        return any(axis.size == size for s in self._plan.slots for axis in s.names.resolve_axes(s.declared.axes))
+
+    def _restore(self, setting: Setting, data: Any) -> None:
+        classes = {cls.__name__: cls for cls in (*map(type, _parts(setting.default)), *classes_in(setting.declared))}
+        try:
+            self._set(setting, decode(data, classes), "the file")
+        except Unstorable:
+            match data:
+                case {"object": name} | {"default": name}:
+                    self._recognize(setting, name, data)
+                case _:
+                    self._asked[setting] = f"was saved as {reprlib.repr(data)}, which means nothing for its type"
+
+    def _recognize(self, setting: Setting, name: Any, data: Mapping[str, Any]) -> None:
+        """Find a value that a file cannot hold in the template or among the defaults."""
+        default = setting.field.default if setting.field else ABSENT
+        offered = (setting.default, default) if "fingerprint" in data or setting.is_example else ()
+        named = [
+            v for v in (*offered, default if "default" in data else ABSENT) if v is not ABSENT and name_of(v) == name
+        ]
+        for value in named:
+            # A default is known by its place. A lambda's fingerprint would change with the version of Python.
+            is_known = "default" in data and value is default and name == "<lambda>"
+            if "fingerprint" not in data or is_known or fingerprint(value) == data["fingerprint"]:
+                setting.value = value
+                return
+        other = ", and the program's one of that name differs from it" if named else ""
+        self._asked[setting] = f"was {quoted(name)}, which a file cannot hold{other}"
+
+    def _set(self, setting: Setting, value: Any, source: str) -> None:
+        if suits(setting.declared, value):
+            setting.value = value
+        else:
+            declared, found = show_type(setting.declared), reprlib.repr(value)
+            self._faults.add("invalid", f"{quoted(setting.name)} must be {declared}, but {source} gives {found}")
+
+    def _report_asked(self) -> None:
+        reasons = collections.defaultdict(set)
+        for setting in self._plan.settings:
+            saved = self._contents.node(setting.name).entry
+            stored = repr(self._contents.statics.get(saved.key)) if saved else None
+            reasons["".join(steps(setting.name)[-1:])].add((self._asked.get(setting), stored))
+        for setting in filter(self._asked.__contains__, self._plan.settings):
+            field = "".join(steps(setting.name)[-1:])
+            # The bare name would also set the fields of that name that have, or need, another value.
+            key = field if len(reasons[field]) == 1 else f".{setting.name}"
+            self._faults.add("unset", f'{quoted(setting.name)} {self._asked[setting]}; pass `static={{"{key}": ...}}`')
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    """A static value and all that is in it, the keys of dicts included."""
+    yield value
+    if isinstance(value, TensorBase):
+        yield from _parts(value.array)
+    elif level := branch(value):
+        for child in (*(child for _, child in level.children), *(value if isinstance(value, dict) else ())):
+            yield from _parts(child)
+
+
+def _holds_data(value: Any) -> bool:
+    return any(not (part is None or callable(part) or branch(part) or is_hollow(part)) for part in _parts(value))
