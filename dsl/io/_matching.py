@@ -225,9 +225,11 @@ class Matching:
         return all(fault.kind == "dtype" for fault in self._bound(list(types), types).faults)
 
     def _is_from_torch(self) -> bool:
-        """PyTorch's writers need not say so. Its names tell too, as does a weight that the caller had to transpose."""
+        """PyTorch's writers need not say so. Its names and ties tell too, as does a weight transposed by hand."""
         checkpoint = self._contents.checkpoint
-        if checkpoint._metadata.get("format") == "pt" or any(_TORCH_ONLY & {*steps(key)[-1:]} for key in checkpoint):
+        if checkpoint._metadata.get("format") == "pt" or checkpoint._ties:
+            return True
+        if any(_TORCH_ONLY & {*steps(key)[-1:]} for key in checkpoint):
             return True
         uses = collections.Counter(slot.entry.key for slot in self.types if slot.entry)
         by_hand = [s.entry for s in self.types if s.torch_order and s.entry in self._transposed and s.entry]

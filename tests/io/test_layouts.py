@@ -233,6 +233,7 @@ def test_a_tied_weight_fills_each_of_its_layers_in_that_layers_order(write):
     np.testing.assert_array_equal(model["embed"].weight, normal(5, 3))
     np.testing.assert_array_equal(model["head"].weight, normal(5, 3).T)
     np.testing.assert_array_equal(dsl.io.open(path)["head.weight"], normal(5, 3))
+    assert "ambiguous: `head.weight`" in refusal(path, like=TIED)
 
 
 @pytest.mark.parametrize("name", ["embed", "head"])
