@@ -132,6 +132,7 @@ from dsl._ops.patterns.operators import einsum, rearrange
 from dsl._wrappers.checking import check
 from dsl._wrappers.compiling import jit
 from dsl._wrappers.exporting.lowering import export
+from dsl._wrappers.families import TensorTypeWarning
 from dsl._wrappers.records import record
 from dsl._wrappers.sharding.running import shard
 from dsl._wrappers.transforms.control import cond, scan, while_loop
@@ -164,7 +165,7 @@ from typeclasses import (
 __all__ = [  # noqa: RUF022
     # Types and errors
     "Tensor", "bool_", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "bf16", "f32", "f64", "c64", "c128",
-    "string", "DTypeError", "ShapeError", "TensorTypeError",
+    "string", "DTypeError", "ShapeError", "TensorTypeError", "TensorTypeWarning",
     # Typed programs
     "typed", "jit", "check", "expect", "record", "dims", "export", "shard",
     # Transforms

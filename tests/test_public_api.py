@@ -11,7 +11,8 @@ from tests.manual import PAGES
 
 PUBLIC = {
     "dsl": """
-        DTypeError Permutation ShapeError Tensor TensorTypeError abs acos acosh add all any arange argmax argmin
+        DTypeError Permutation ShapeError Tensor TensorTypeError TensorTypeWarning
+        abs acos acosh add all any arange argmax argmin
         argsort asin asinh astype atan atan2 atanh attention avg_pool bf16 binary_cross_entropy bitwise_and
         bitwise_invert bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor bool_ broadcast_to c128 c64 ceil
         check cholesky clip concat concat_from_sequence cond conj conv conv_transpose copysign cos cosh count_nonzero

@@ -1,12 +1,13 @@
-"""One case of a signature, and how its arguments are built for a trace."""
+"""One case of a function: what the planner hands to a trace."""
 
-import collections
 import dataclasses
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from dsl._sizes.expressions import Expr
+from dsl._sizes.expressions import Expr, names_in, substitute
 from dsl._sizes.space import Space
+
+Sizes: TypeAlias = dict[str, int]
 
 
 class CannotBuild(Exception):
@@ -14,7 +15,7 @@ class CannotBuild(Exception):
 
 
 class InitFailed(Exception):
-    """An `__init__` refused the sizes that it was given, so there is no instance to check."""
+    """A class refused what it was given, so there is no instance to check."""
 
 
 @dataclasses.dataclass
@@ -25,13 +26,16 @@ class Inputs:
     sizes: dict[str, Any]
     numbers: dict[str, Any]
     """A value for each plain `int` and `float`."""
+    validates: bool = False
+    untyped: list[Any] | None = None
+    """This trace's own copies of a call's untyped values, once they are made."""
 
 
 Build: TypeAlias = Callable[[Inputs], Any]
 
 
 class Guess(NamedTuple):
-    """Something made up for an argument, so that an error may be our fault and not the program's."""
+    """Something made up for an argument, so that a failure may be our fault and not the program's."""
 
     advice: str
     is_gap: bool = True
@@ -53,15 +57,76 @@ class Extent(NamedTuple):
 
 
 @dataclasses.dataclass
-class Case:
-    choices: dict[str, str] = dataclasses.field(default_factory=dict)
+class Choices:
+    """Which of a signature's dtypes, ranks, lengths and options a case has, each under a label."""
+
+    taken: dict[str, str] = dataclasses.field(default_factory=dict)
     unusual: dict[str, str] = dataclasses.field(default_factory=dict)
-    """The choices that differ from the first case's."""
+    """Those that differ from the first case's."""
     minor: set[str] = dataclasses.field(default_factory=set)
-    """The choices of a dtype, a rank or a length, which leave the program's structure alone."""
+    """The labels of dtypes, ranks and lengths, which leave the program's structure alone."""
     of_dtypes: set[str] = dataclasses.field(default_factory=set)
-    """The choices of a dtype."""
+    alone: set[str] = dataclasses.field(default_factory=set)
+    """The labels that vary only while all else is as usual."""
+    extents: dict[str, Extent] = dataclasses.field(default_factory=dict)
+    apart: dict[str, int] = dataclasses.field(default_factory=dict)
+    """The extents that differ from the rest of their family."""
+    vary: Callable[[dict[str, int]], "Case"] | None = None
+    """Gives a case with the same choices, and these extents apart."""
+
+    @property
+    def has_usual_dtypes(self) -> bool:
+        return self.of_dtypes.isdisjoint(self.unusual)
+
+    @property
+    def varies_only_options(self) -> bool:
+        return self.minor.isdisjoint(self.unusual) and not self.apart
+
+
+@dataclasses.dataclass
+class Loose:
+    """The sizes that no annotation relates to the rest, though the code may need them to agree."""
+
+    unnamed: dict[str, str | None] = dataclasses.field(default_factory=dict)
+    """Those of `_` and `...`. The ones of the `...` in `"... d"` have their array's path."""
+    has_free_rank: bool = False
+    """Whether an annotation says nothing of an array's rank."""
+    of_init: set[str] | None = None
+    """The sizes given to a traced `__init__`, if there is one."""
+    init_ints: set[str] = dataclasses.field(default_factory=set)
+    """Those of them that it is given as ints, and not as an array's axes."""
+    shared: set[str] = dataclasses.field(default_factory=set)
+    """Those of them that the function's own signature names too."""
+    owners: dict[str, type] = dataclasses.field(default_factory=dict)
+    """In plain JAX, the class that each private dimension belongs to."""
+
+
+@dataclasses.dataclass
+class Call:
+    """What a case that was planned from a real call knows of it."""
+
+    sizes: Sizes
+    keywords: frozenset[str]
+    """The parameters that were passed by name."""
+    untyped: list[str] = dataclasses.field(default_factory=list)
+    """The paths of the values that are more than their annotations say."""
+    untyped_sizes: set[int] = dataclasses.field(default_factory=set)
+    """The sizes and the ints that no dimension stands for."""
+    code: list[Any] = dataclasses.field(default_factory=list)
+    """The functions and the classes among the arguments."""
+    structure: list[Any] = dataclasses.field(default_factory=list)
+    """A key of the family's trees, dtypes, ranks, classes and options."""
+    particulars: list[Any] = dataclasses.field(default_factory=list)
+    """A key of the rest: numbers, private sizes and functions, which may be new at every call."""
+
+
+@dataclasses.dataclass
+class Case:
+    arguments: dict[str, Build] = dataclasses.field(default_factory=dict)
     arrays: list[tuple[tuple[Expr, ...], Any]] = dataclasses.field(default_factory=list)
+    """The shape and the dtype of each of `Inputs.arrays`."""
+    weak: set[int] = dataclasses.field(default_factory=set)
+    """The positions of the weakly typed ones."""
     dtypes: set[Any] = dataclasses.field(default_factory=set)
     names: dict[str, int] = dataclasses.field(default_factory=dict)
     """Every dimension, with its least size."""
@@ -69,56 +134,62 @@ class Case:
     ints: dict[str, Any] = dataclasses.field(default_factory=dict)
     """The plain ints, each with its default or None."""
     floats: dict[str, Any] = dataclasses.field(default_factory=dict)
+    jit_floats: list[str] = dataclasses.field(default_factory=list)
+    """The floats that `dsl.jit` would trace at every call."""
+    has_validators: bool = False
+    """Whether a record among the arguments checks its own fields."""
+
+    choices: Choices = dataclasses.field(default_factory=Choices)
+    loose: Loose = dataclasses.field(default_factory=Loose)
+    call: Call | None = None
     guesses: list[Guess] = dataclasses.field(default_factory=list)
     gaps: list[str] = dataclasses.field(default_factory=list)
-    """What the case leaves out of the arguments that the signature admits. An error in it is real all the same."""
-    unnamed: dict[str, str | None] = dataclasses.field(default_factory=dict)
-    """The sizes of which an annotation says nothing. Those of the `...` in `"... d"` have their array's path."""
-    has_free_rank: bool = False
-    """Whether an annotation says nothing of an array's rank."""
-    init_names: set[str] | None = None
-    """The sizes given to a traced `__init__`, if there is one. No annotation ties them to the function's."""
-    shared_names: set[str] = dataclasses.field(default_factory=set)
-    """Those of them that the function's own signature names too."""
-    owners: dict[str, type] = dataclasses.field(default_factory=dict)
-    """In plain JAX, the class that each private dimension belongs to."""
-    arguments: dict[str, Build] = dataclasses.field(default_factory=dict)
-    extents: dict[str, Extent] = dataclasses.field(default_factory=dict)
-    apart: dict[str, int] = dataclasses.field(default_factory=dict)
-    """The extents that differ from the rest of their family."""
-    vary: Callable[[dict[str, int]], "Case"] | None = None
-    """Gives a case with the same choices, and these extents apart."""
-    bare_floats: list[str] = dataclasses.field(default_factory=list)
-    """The floats that no record holds as a static field, and that `jax.jit` therefore traces."""
+    """What the case leaves out of the arguments that the signature admits. A failure in it is real all the same."""
+    assumed: list[str] = dataclasses.field(default_factory=list)
+
+    # What a second plan changes:
+    numbers: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """The plain ints and floats in a trace at concrete sizes."""
+    is_pinned: bool = False
+    """Whether they have those values at symbolic sizes too, and are not left unknown."""
+    traced: tuple[str, ...] = ()
+    """The floats that are traced whatever their values, as under `jax.jit`."""
+    ties: tuple[Expr, ...] = ()
+    """Guessed conditions that make loose sizes agree."""
+    held: tuple[str, ...] = ()
+    """The dimensions of a call that keep their sizes, since an untyped value fixes them."""
+    private: tuple[str, ...] = ()
+    """The dimensions of a call that keep their sizes, since only a record names them."""
+    validates: bool = False
+    is_bare: bool = False
+    """Whether the function runs without the decorators that may change its signature."""
+
+    @property
+    def fixed(self) -> Sizes:
+        return {name: self.call.sizes[name] for name in (*self.held, *self.private)} if self.call else {}
+
+    @property
+    def guessed_numbers(self) -> list[str]:
+        return [name for name, default in (self.ints | self.floats).items() if default is None]
+
+    @property
+    def has_unknown_numbers(self) -> bool:
+        return bool(self.numbers) and not self.is_pinned
+
+    @property
+    def gap(self) -> str | None:
+        return next((guess.advice for guess in self.guesses if guess.is_gap), next(iter(self.gaps), None))
 
     def guess(self, advice: str) -> None:
         self.guesses.append(Guess(advice))
 
-    def namesakes(self) -> list[Expr]:
-        """Equations for private dimensions of one name in different classes, which existing code means as one."""
-        groups = collections.defaultdict(list)
-        for name in self.names:
-            if name in self.owners or name.isidentifier():
-                groups[name.rpartition(".")[2]].append(name)
-        alike = (group for group in groups.values() if len({self.owners.get(name) for name in group}) == len(group))
-        return [("==", first, name) for first, *rest in alike for name in rest]
+    def declare(self, expr: Expr) -> None:
+        for name in names_in(expr):
+            self.names.setdefault(name, 1)
 
-    def loose_among(self, names: Collection[str]) -> list[str]:
-        """Those of some clashing sizes that no annotation relates to the rest."""
-        given = (self.init_names or set()).intersection(names)
-        is_named_alike = bool(given) and given <= self.shared_names
-        if self.init_names is not None and not is_named_alike and len(given) < len(set(names)):
-            return [name for name in names if name not in given]
-        arrays = {self.unnamed.get(name) for name in names}
-        is_of_batches = None not in arrays and len(arrays) > 1
-        return [name for name in names if name in self.unnamed and (is_of_batches or self.unnamed[name] is None)]
-
-    @property
-    def loose_sizes(self) -> str:
-        """Why sizes that must agree may differ here, and the repair."""
-        if self.unnamed:
-            return "it needs sizes to agree that `_`, `...` or a missing shape leaves free; name those axes"
-        return "no annotation ties the sizes to those that `__init__` was given; annotate the fields"
-
-    def space(self) -> Space:
-        return Space(self.names).assume(*self.facts)
+    def space(self, *more_names: str) -> Space:
+        fixed = self.fixed
+        free = {name: least for name, least in self.names.items() if name not in fixed}
+        facts = (fact for fact in (*self.facts, *self.ties) if not fixed or not free.keys().isdisjoint(names_in(fact)))
+        space = Space(free | dict.fromkeys(more_names, 1))
+        return space.assume(*(substitute(fact, lambda name: fixed.get(name, name)) for fact in facts))

@@ -1,6 +1,7 @@
 """The type of each assignment in a function, in the names of its signature."""
 
 import ast
+import dataclasses
 import functools
 import itertools
 import linecache
@@ -9,16 +10,18 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from dsl._checker.case import CannotBuild, Case
+from dsl._checker.ir.sizing import Sizing
 from dsl._checker.plan.enumerating import cases_of
-from dsl._checker.plan.numbers import values_for_numbers
+from dsl._checker.reach import reach_of
 from dsl._checker.report.places import column_of
 from dsl._checker.trace.deadline import TimedOut
-from dsl._checker.trace.exploring import MAX_PATHS, Explorer
+from dsl._checker.trace.exploring import MAX_PATHS, start_path
 from dsl._checker.trace.subject import Subject
-from dsl._checker.trace.witnesses import Namer, is_generic
+from dsl._checker.trace.tracing import trace
 from dsl._core.records import is_record_class
 from dsl._core.sizes import is_size, is_symbolic
 from dsl._signatures.signature import Signature
+from dsl._sizes.solver import Undecided
 from typeclasses._elements import dtype_name
 
 _ITEMS_SHOWN = 4
@@ -43,29 +46,28 @@ class _Target(NamedTuple):
 def infer(signature: Signature) -> list[Inferred]:
     """Follow the usual case at generic sizes, as far as it goes. Where a loop changes a type, the first is kept."""
     try:
-        subject = Subject(signature)
-        return _infer(subject, next(cases_of(subject)))
-    except (CannotBuild, TimedOut):
+        subject = Subject(signature, reach_of(signature))
+        case = next(cases_of(signature, subject.reach))
+        return _infer(subject, dataclasses.replace(case, is_pinned=True, is_bare=True))
+    except (CannotBuild, TimedOut, Undecided):
         return []
 
 
 def _infer(subject: Subject, case: Case) -> list[Inferred]:
-    numbers = values_for_numbers(case)[0]
-    explorer = Explorer(subject, case, numbers, pinned=True, thorough=False)
     statements = _statements(subject.code.co_filename, "".join(linecache.getlines(subject.code.co_filename)))
     pending, found = [(case.space(), dict[str, int]())], dict[_Target, str]()
     for space, known in itertools.islice(pending, MAX_PATHS):
-        if (path := explorer.start(space, known)) is None:
+        if (path := start_path(subject, case, space, known)) is None:
             continue
         recorder = _Recorder(statements, str)
-        result = subject.trace(case, path, numbers, recorder.observe)
-        sizes = path.space.complete(path.sample)
-        if result.error is not None and is_generic(path.space, sizes):
-            concrete = _Recorder(statements, Namer(path.space, sizes, subject.constants))
-            result = subject.trace(case, sizes, numbers, concrete.observe)
+        result = trace(subject, case, path, observer=recorder.observe)
+        sizing = Sizing.concrete(path.space, path.space.complete(path.sample), subject.reach.constants)
+        if result.error is not None and sizing.is_generic:
+            concrete = _Recorder(statements, lambda size: path.space.show(sizing.size(size)))  # noqa: B023
+            result = trace(subject, case, sizing.sample, is_whole=True, observer=concrete.observe)
             recorder.found = concrete.found | recorder.found
         found = recorder.found | found
-        if result.stage != "arguments" and not isinstance(result.error, AssertionError):
+        if result.has_arguments and not isinstance(result.exception, AssertionError):
             break
         pending += path.others
     return [Inferred(*target, type_) for target, type_ in sorted(found.items())]

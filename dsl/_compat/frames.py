@@ -43,6 +43,9 @@ _FOLDERS = (
     (_folder(opt_einsum.__file__), Owner.JAX),
     ("<frozen ", Owner.PYTHON),
 )
+_GENERATED = "<@"
+"""The start of the file name of beartype's wrappers."""
+_LIBRARIES = ("dsl", "beartype", "chex", "einops", "equinox", "flax", "jaxtyping", "numpy", "optax", "wadler_lindig")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -56,16 +59,33 @@ def owner_of(filename: str) -> Owner:
 
 
 def is_installed(filename: str) -> bool:
-    """Whether a file belongs to an installed library, which the user is unlikely to be editing."""
+    """Whether a file belongs to an installed library, which the user is unlikely to be editing. For messages only."""
     return "site-packages" in filename or "dist-packages" in filename or filename.startswith(_PACKAGE)
 
 
 def is_own(filename: str, home: str) -> bool:
-    """Whether a file is the user's, or belongs to the same installed library as the file `home`."""
-    if owner_of(filename) is not Owner.USER or filename.startswith("<@"):  # beartype's generated wrappers
+    """Whether a file is the user's, or belongs to the same installed library as the file `home`. For messages only."""
+    if owner_of(filename) is not Owner.USER or filename.startswith(_GENERATED):
         return False
     package = re.match(r".*-packages[/\\][^/\\]+[/\\]?", home)
     return not is_installed(filename) or filename.startswith(package[0] if package else _folder(home))
+
+
+@functools.lru_cache(maxsize=4096)
+def library_of(filename: str) -> str | None:
+    """The well-known library that a file belongs to, wherever it is installed.
+
+    These turn sizes into text, and catch errors, only to word their own messages.
+    """
+    if filename.startswith(_GENERATED):
+        return "beartype"
+    files = ((name, getattr(sys.modules.get(name), "__file__", None)) for name in _LIBRARIES)
+    return next((name for name, file in files if file and filename.startswith(_folder(file))), None)
+
+
+def is_unknown(filename: str, home: str) -> bool:
+    """Whether a proof of a function in the file `home` must assume nothing about the code in a file."""
+    return owner_of(filename) is Owner.USER and library_of(filename) in (None, library_of(home))
 
 
 def user_frame() -> FrameType | None:

@@ -6,13 +6,10 @@ a size that a proof cannot follow. Other threads and other sizes get JAX's behav
 """
 
 import contextlib
-import dis
 import functools
 import gc
 import inspect
-import linecache
 import numbers
-import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -22,7 +19,8 @@ from typing import Any, Literal, Protocol
 import jax
 import numpy as np
 
-from dsl._compat.frames import Owner, is_installed, owner_of
+from dsl._compat.bytecode import dropped_call, kind_at
+from dsl._compat.frames import Owner, library_of, owner_of
 
 _Size: Any = type(jax.export.symbolic_shape("n")[0])
 _ALGEBRA_FILES = inspect.getfile(_Size).removesuffix(".py")
@@ -31,7 +29,7 @@ _MEMBERS: dict[str, Any] = gc.get_referents(vars(_Size))[0]
 """`setattr` cannot give instances a `__class__`. Follow each change here with a `setattr`, which flushes caches."""
 _TOO_LARGE = 2**31 - 1
 """Proofs assume that sizes fit an i32."""
-_PRINTS = re.compile(r"\bprint\(|\b_?log(ger|ging)?\.|\bwarn\(", re.I)
+_PRINTERS = frozenset({"print", "pprint", "log", "debug", "info", "warn", "warning", "error", "critical"})
 _SPECIAL_METHODS = frozenset({"__eq__", "__ne__", "__repr__", "__str__", "__format__"})
 _TREE_FILES = frozenset(map(inspect.getfile, (jax.tree.map, jax.tree_util.tree_map)))
 """Their functions call what they are given, so like the standard library's they act for their caller."""
@@ -48,6 +46,9 @@ class Path(Protocol):
 
     def proves(self, size: Any, relation: Relation) -> bool:
         """Whether the claim holds at all sizes that lead down this path."""
+
+    def is_bounded(self, size: Any, of_arrays: bool) -> bool:
+        """Whether a size's sign is that of its huge constant, as dimensions fit an i32. `of_arrays`: products too."""
 
     def holds_at_sample(self, size: Any, relation: Relation) -> bool:
         """Whether the claim holds at the one set of sizes that this path follows."""
@@ -67,6 +68,8 @@ class _Current(threading.local):
 
 
 _current = _Current()
+_paths: list[Path | None] = []
+"""Those of every thread."""
 
 
 def active_path() -> Path | None:
@@ -85,11 +88,16 @@ def native_text(size: Any) -> str:
 def _watcher(size: Any) -> tuple[Path | None, Owner, FrameType]:
     """The path that must hear of an operation on a size, and who asked for the operation."""
     frame, path = sys._getframe(2), _current.path
-    if path is None or frame.f_code.co_filename.startswith(_ALGEBRA_FILES) or not path.owns(size):
+    if frame.f_code.co_filename.startswith(_ALGEBRA_FILES):
         return None, Owner.JAX, frame
     while (owner := _owner(frame.f_code)) is Owner.PYTHON and frame.f_back is not None:
         frame = frame.f_back
-    return path, owner, frame
+    if path is not None and path.owns(size):
+        return path, owner, frame
+    for other in _paths.copy():
+        if other is not None and other.owns(size) and (path is None or owner is Owner.USER):
+            other.give_up("a size is used in another thread")
+    return None, Owner.JAX, frame
 
 
 def _owner(code: CodeType) -> Owner:
@@ -114,9 +122,9 @@ def _behind(frame: FrameType, depth: int) -> FrameType | None:
 def _compares_for_user(frame: FrameType) -> bool:
     """Whether a comparison that seems to be JAX's is the user's: of objects that hold sizes, or by a C function."""
     if (user := _behind(frame, 3)) is not None:
-        return _opname(user) in ("COMPARE_OP", "CONTAINS_OP") or not _COMPARERS.isdisjoint(user.f_code.co_names)
+        return _is_at(user, "compare") or not _COMPARERS.isdisjoint(user.f_code.co_names)
     # A function written in C, such as `operator.eq`, has no frame to tell it from the wrapper that calls it.
-    return _opname(frame) == "CALL_FUNCTION_EX" and any(map(_is_comparer, frame.f_locals.values()))
+    return _is_at(frame, "call") and any(map(_is_comparer, frame.f_locals.values()))
 
 
 def _is_comparer(value: Any) -> bool:
@@ -125,8 +133,8 @@ def _is_comparer(value: Any) -> bool:
     return is_native and function.__name__ in _COMPARERS
 
 
-def _opname(frame: FrameType) -> str:
-    return dis.opname[frame.f_code.co_code[frame.f_lasti]]
+def _is_at(frame: FrameType, kind: str) -> bool:
+    return kind_at(frame.f_code, frame.f_lasti) == kind
 
 
 def _as_size(path: Path, value: Any) -> Any:
@@ -139,6 +147,8 @@ def _as_size(path: Path, value: Any) -> Any:
 
 def _equality(wanted: bool) -> Callable[[Any, Any], Any]:
     def compare(self: Any, other: Any) -> Any:
+        if type(other) is _Size and other.scope is not self.scope:  # a cache compares the keys of two traces
+            return not wanted
         path, asker, frame = _watcher(self)
         size = None if path is None else _as_size(path, other)
         if path is None or size is None:
@@ -175,7 +185,7 @@ def _ordering(name: str, sign: int, margin: int) -> Callable[[Any, Any], Any]:
             if path is not None and isinstance(other, float | np.floating):
                 return _refuse(path, f"a size is compared with {other}")
             return _NATIVE[name](self, other)
-        if type(size) is int and abs(size) >= _TOO_LARGE:
+        if type(size) is int and abs(size) >= _TOO_LARGE and path.is_bounded(self - size, asker is not Owner.USER):
             return (size < 0) == (sign > 0)
         return path.decide(sign * (self - size) - margin, ">=")
 
@@ -248,7 +258,7 @@ def _conversion(use: str, is_index: bool = False) -> Callable[[Any], Any]:
             raise (TypeError if is_index else jax.errors.InconclusiveDimensionOperation)(
                 "a symbolic size cannot stand for a number here"
             )
-        if asker is Owner.USER and is_installed(frame.f_code.co_filename):
+        if asker is Owner.USER and library_of(frame.f_code.co_filename):
             path.give_up(f"the size `{path.show(self)}` is used {use}")  # a library may catch the error
         # Only a propagating error stops the proof: NumPy tries conversions that it can do without.
         raise SizeAsNumber(f"the size `{path.show(self)}` is used {use}")
@@ -275,8 +285,8 @@ def _text(self: Any) -> str:
         return native_text(self)
     if asker is not Owner.USER and (user := _behind(frame, 8)) is not None:
         asker, frame = Owner.USER, user
-    file = frame.f_code.co_filename
-    if asker is Owner.USER and not is_installed(file) and not _PRINTS.search(linecache.getline(file, frame.f_lineno)):
+    is_users = asker is Owner.USER and library_of(frame.f_code.co_filename) is None
+    if is_users and dropped_call(frame.f_code, frame.f_lasti) not in _PRINTERS:
         path.give_up("a size is turned into text", unless_it_raises=True)
     return path.show(self)
 
@@ -313,29 +323,27 @@ _WATCHED: dict[str, Any] = {
 }
 
 _lock = threading.Lock()
-_watchers = 0
 
 
 @contextlib.contextmanager
 def watching(path: Path | None) -> Iterator[None]:
     """Hand this thread's questions about sizes to `path`. With no path, only `n ** -0.5` changes."""
-    global _watchers
     with _lock:
-        if _watchers == 0:
+        if not _paths:
             _MEMBERS["__class__"] = property(_class)
             for name, method in _WATCHED.items():
                 setattr(_Size, name, method)
-        _watchers += 1
+        _paths.append(path)
     outer, _current.path = _current.path, path
     try:
         yield
     finally:
         _current.path = outer
         with _lock:
-            _watchers -= 1
-            if _watchers == 0:
+            _paths.remove(path)
+            if not _paths:
                 del _MEMBERS["__class__"]
-            for name in _WATCHED if _watchers == 0 else ():
+            for name in () if _paths else _WATCHED:
                 if name in _NATIVE:
                     setattr(_Size, name, _NATIVE[name])
                 else:

@@ -24,6 +24,11 @@ class _State(threading.local):
     """In a proof: given a typed function, its arguments and the call itself, the result, traced only if it is new."""
     checking = False
     """Whether the checker is tracing, with symbolic sizes or with witnesses."""
+    calls: list[Any] | None = None
+    """In a check: where a typed function that would be proved before it runs notes its signature and arguments."""
+
+    def __reduce__(self) -> str:
+        return "state"  # cloudpickle takes a wrapper's globals along
 
 
 state = _State()

@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import jax
-import numpy as np
 
 from dsl._core.sizes import describe, is_size, is_symbolic, show_shape, surely_equal
 from dsl._core.tensor import TensorBase
+from dsl._signatures.kinds import elements, is_exact_kind, is_kind, is_lazy, kind_of
 from dsl._signatures.namespace import DTypeVariable, Namespace, field_path
-from dsl._signatures.reading import Declared, holds_arrays, read_record
+from dsl._signatures.reading import Declared, hides_shapes, holds_arrays, read_fields
 from dsl._signatures.shapes import Axis
 from dsl._signatures.types import (
     NONE,
@@ -20,10 +20,10 @@ from dsl._signatures.types import (
     CollectionType,
     ElementType,
     RecordType,
-    ScalarType,
     TupleType,
     Type,
     UnionType,
+    show_type,
 )
 from dsl._sizes.expressions import Expr, evaluate, holds, names_in, show
 from typeclasses._elements import dtype_name, element_of
@@ -68,6 +68,8 @@ class Binder:
         self.sizes: dict[str, Any] = {}
         self.dtypes: dict[str, Any] = {}
         self.faults: list[Fault] = []
+        self.unchecked: list[str] = []
+        """What was let through, though it is not known to be what its type says."""
         self._origins: dict[str, _Place] = {}
         self._stretchable: set[str] = set()  # names seen only as `#n`
         self._arithmetic: list[tuple[Axis, Any, _Place]] = []
@@ -95,7 +97,10 @@ class Binder:
             self._bind_axis(Axis(size), value if is_symbolic(value) else int(value), _Place(path, show(size), value))
 
     def bind(self, type_: Type, value: Any, path: str, names: Namespace) -> None:
-        if isinstance(type_, ArrayType) and _is_kind(type_, value):
+        type_, names = names.open(type_)
+        if isinstance(type_, ArrayType) and is_kind(type_, value):
+            if not is_exact_kind(type_, value):
+                self.unchecked.append(f"`{path}` is {kind_of(value)}, where {type_} is declared")
             self.bind_array(type_, value if hasattr(value, "shape") else jax.typeof(value), path, names)
         elif isinstance(type_, ElementType):
             dtype_set, array = names.resolve_dtype(type_), jax.ShapeDtypeStruct((), element_of(value).dtype)
@@ -104,20 +109,22 @@ class Binder:
             self._bind_dtype(declared, dtype_set, _Place(path, declared.dtype_text, array, variable, is_dtype=True))
         elif isinstance(type_, UnionType):
             self._bind_union(type_, value, path, names)
-        elif not _is_kind(type_, value):
+        elif not is_kind(type_, value):
             if holds_arrays(type_):
                 self.faults.append(_wrong_kind(type_, value, path))
             elif isinstance(type_, ChoiceType) and type(value) is type(type_.values[0]):  # no proof covers it
                 self.faults.append(Fault("type", path, show_type(type_), repr(value)))
+        elif hides_shapes(type_) or (isinstance(type_, CollectionType) and is_lazy(type_, value)):
+            self.unchecked.append(f"the shapes inside `{path}`, a {type(value).__name__}, are not checked")
         elif isinstance(type_, RecordType):
-            record = read_record(type_.cls)
+            record = read_fields(type_)
             fields = {n: value.get(n) if isinstance(value, dict) else getattr(value, n, None) for n in record.types}
             self.bind_entries(record, fields, names.enter(type_, path), lambda name: field_path(type_, path, name))
         elif isinstance(type_, TupleType):
             for index, (item, element) in enumerate(zip(type_.items, value, strict=True)):
                 self.bind(item, element, f"{path}[{index}]", names)
         elif isinstance(type_, CollectionType):
-            for label, element in _elements(type_, value):
+            for label, element in elements(type_, value):
                 self.bind(type_.item, element, path + label, names)
 
     def bind_array(self, type_: ArrayType, value: Any, path: str, names: Namespace) -> None:
@@ -131,7 +138,7 @@ class Binder:
         spare = len(shape) - sum(not axis.variadic for axis in axes)
         if spare < 0 or (spare > 0 and not any(axis.variadic for axis in axes)):
             stacked = ["if these records are stacked, use `dsl.vmap` or `dsl.scan`, or declare it with `dsl.dims`"]
-            notes = stacked if spare > 0 and names.is_in_record else []
+            notes = stacked if spare > 0 and names.around else []
             self._fault("shape", place, f"it has {_count_axes(len(shape))}, not {len(shape) - spare}", *notes)
             return
         start = 0
@@ -216,22 +223,25 @@ class Binder:
             self._fault("shape", place, *self._sources(names))
 
     def _bind_union(self, union: UnionType, value: Any, path: str, names: Namespace) -> None:
-        options = [option for option in union.options if _is_kind(option, value)]
-        if not options:
-            if holds_arrays(union):
-                self.faults.append(_wrong_kind(union, value, path))
-            return
+        if (option := self.option_for(union, value, path, names)) is not None:
+            self.bind(option, value, path, names)
+        elif holds_arrays(union):
+            self.faults.append(_wrong_kind(union, value, path))
+
+    def option_for(self, union: UnionType, value: Any, path: str, names: Namespace) -> Type | None:
+        """The option of a union that a value is held to: the first that it fits, or else the first of its kind."""
+        options = [option for option in union.options if is_kind(option, value)]
         # An option that admits anything must not excuse a tensor from the options that describe one.
         options = [option for option in options if holds_arrays(option)] or options
+        options = [option for option in options if is_exact_kind(option, value)] or options
         for option in options if len(options) > 1 else ():
             trial = Binder()
             vars(trial).update({name: copy.copy(state) for name, state in vars(self).items()})
             trial.bind(option, value, path, names)
             trial.settle()
             if len(trial.faults) == len(self.faults):
-                self.bind(option, value, path, names)
-                return
-        self.bind(options[0], value, path, names)
+                return option
+        return next(iter(options), None)
 
     def _sources(self, names: Sequence[str], other: Any = None) -> tuple[str, ...]:
         """Where each name got its size. In a proof a name is its own size, which needs no saying."""
@@ -279,41 +289,6 @@ def _degree(expr: Expr, name: str) -> int:
     return max(degrees) if expr[0] in ("+", "-") else sum(degrees) if expr[0] == "*" else 2 * max(degrees)
 
 
-def _is_kind(type_: Type, value: Any) -> bool:
-    """Whether a value is the right sort of thing, whatever its sizes and dtypes."""
-    match type_:
-        case ArrayType(kind="tensor"):
-            return isinstance(value, TensorBase)
-        case ArrayType():
-            return isinstance(value, jax.Array | np.ndarray | np.generic | int | float | complex) or is_symbolic(value)
-        case ElementType():
-            return value is not None
-        case RecordType(cls):
-            return isinstance(value, dict if issubclass(cls, dict) else cls)
-        case TupleType(items):
-            return isinstance(value, tuple | list) and len(value) == len(items)
-        case CollectionType(kind=kind):
-            return kind == "pytree" or isinstance(value, Mapping if kind == "dict" else Sequence)
-        case ChoiceType(values):
-            return any(type(value) is type(listed) and value == listed for listed in values)
-        case ScalarType(cls):
-            return isinstance(value, str) if cls is str else getattr(value, "shape", ()) == () and value is not None
-        case UnionType(options):
-            return any(_is_kind(option, value) for option in options)
-    return True
-
-
-def _elements(type_: CollectionType, value: Any) -> list[tuple[str, Any]]:
-    if type_.kind == "pytree":
-        leaves, _ = jax.tree.flatten_with_path(value, lambda node: node is not None and _is_leaf(type_.item, node))
-        return [(jax.tree_util.keystr(path), leaf) for path, leaf in leaves]
-    return [(f"[{key!r}]", item) for key, item in (value.items() if type_.kind == "dict" else enumerate(value))]
-
-
-def _is_leaf(item: Type, node: Any) -> bool:
-    return isinstance(node, TensorBase) or (holds_arrays(item) and _is_kind(item, node))
-
-
 def _wrong_kind(type_: Type, value: Any, path: str) -> Fault:
     found, notes = describe(value), tuple[str, ...]()
     wanted = next((o for o in type_.options if o != NONE), type_) if isinstance(type_, UnionType) else type_
@@ -328,18 +303,3 @@ def _wrong_kind(type_: Type, value: Any, path: str) -> Fault:
         repair = "in a notebook, run the cells that define this function and build the value again"
         found, notes = f"another {found}", (f"`{found}` has been defined more than once; {repair}",)
     return Fault("type", path, show_type(type_), found, notes)
-
-
-def show_type(type_: Type) -> str:
-    match type_:
-        case RecordType(cls) | ScalarType(cls):
-            return cls.__name__
-        case TupleType(items):
-            return f"({', '.join(map(show_type, items))})"
-        case CollectionType(item, kind):
-            return f"a {kind} of {show_type(item)}"
-        case UnionType(options):
-            return " | ".join(dict.fromkeys(map(show_type, options)))
-        case ChoiceType(values):
-            return " | ".join(map(repr, values))
-    return str(type_) if isinstance(type_, ArrayType) else "anything"

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from dsl._signatures.reading import Declared, read_record
 from dsl._signatures.shapes import Axis
-from dsl._signatures.types import ArrayType, ElementType, RecordType
+from dsl._signatures.types import ArrayType, ElementType, OuterType, RecordType, Type, VariableType
 from dsl._sizes.expressions import Expr, substitute
 
 
@@ -28,7 +28,8 @@ class Namespace:
     prefix: str = ""
     links: Mapping[str, Expr] = dataclasses.field(default_factory=dict)
     leading: tuple[Axis, ...] = ()
-    is_in_record: bool = False
+    around: "Namespace | None" = None
+    """For a record's fields, the scope that the record is in."""
 
     @staticmethod
     def outermost(scope: Declared, record: Declared | None = None) -> "Namespace":
@@ -56,21 +57,28 @@ class Namespace:
     def resolve_dtype(self, array: ArrayType | ElementType) -> Any:
         return self.dtypes[array.dtype_set] if isinstance(array.dtype_set, TypeVar) else array.dtype_set
 
+    def open(self, type_: Type) -> tuple[Type, "Namespace"]:
+        """What a type variable stands for, and the names that it is written in."""
+        if isinstance(type_, OuterType):
+            assert self.around is not None
+            return dataclasses.replace(self.around, leading=self.leading).open(type_.type_)
+        return self.open(type_.bound) if isinstance(type_, VariableType) else (type_, self)
+
     def enter(self, record: RecordType, path: str) -> "Namespace":
         """The namespace of the fields of the record at `path`."""
         fields = read_record(record.cls)
         if record.is_self:
-            return Namespace(frozenset(fields.names) | (fields.linkable & self.named), self.dtypes, is_in_record=True)
+            return Namespace(frozenset(fields.names) | (fields.linkable & self.named), self.dtypes, around=self)
         links = {name: self.resolve(name) for name in fields.linkable & self.named}
         for name, size in record.renames:
             links[name] = f"{path}.{name}" if size is None else self.resolve(size)
         dtypes = dict(self.dtypes)
         for variable, argument in record.dtype_arguments:
-            dtypes[variable] = self.dtypes[argument] if isinstance(argument, TypeVar) else argument
+            dtypes[variable] = self.dtypes.get(argument, Any) if isinstance(argument, TypeVar) else argument
         for variable in fields.variables:
             dtypes.setdefault(variable, DTypeVariable(f"{path}.{variable.__name__}", variable, is_private=True))
         named = frozenset((*fields.names, *links))
-        return Namespace(named, dtypes, f"{path}.", links, self.resolve_axes(record.leading), is_in_record=True)
+        return Namespace(named, dtypes, f"{path}.", links, self.resolve_axes(record.leading), self)
 
 
 def field_path(record: RecordType, path: str, field: str) -> str:

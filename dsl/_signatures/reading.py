@@ -27,13 +27,16 @@ from dsl._signatures.types import (
     ElementType,
     FunctionType,
     OtherType,
+    OuterType,
     RecordType,
     ScalarType,
     TupleType,
     Type,
     UnionType,
+    VariableType,
     dimension_names,
     dtype_variables,
+    map_parts,
     parts,
 )
 from dsl._sizes.expressions import Expr, names_in
@@ -41,8 +44,12 @@ from typeclasses import Element
 from typeclasses._sets import bound_of
 
 _ANY_SHAPE = (Axis(None, variadic=True),)
-_LISTS = (list, collections.abc.Sequence, collections.abc.MutableSequence)
-_DICTS = (dict, collections.abc.Mapping, collections.abc.MutableMapping)
+_COLLECTIONS: dict[Any, Any] = {
+    **dict.fromkeys((list, collections.abc.MutableSequence), "list"),
+    **dict.fromkeys((collections.abc.Iterable, collections.abc.Collection, collections.abc.Reversible), "iterable"),
+    **dict.fromkeys((dict, collections.abc.Mapping, collections.abc.MutableMapping), "dict"),
+    collections.abc.Sequence: "sequence",
+}
 
 
 def read_type(annotation: Any, names: dict[str, Any], expanding: tuple[Any, ...] = ()) -> Type:
@@ -60,8 +67,16 @@ def read_type(annotation: Any, names: dict[str, Any], expanding: tuple[Any, ...]
 
     read = functools.partial(read_type, names=names, expanding=expanding)
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if isinstance(annotation, TypeVar):
+        constraints = tuple(map(read, annotation.__constraints__))
+        bound = UnionType(constraints) if constraints else read(annotation.__bound__ or Any)
+        is_of_arrays = any(isinstance(part, ArrayType | RecordType) for part in parts(bound))
+        return VariableType(annotation, bound if is_of_arrays else OtherType(annotation.__bound__ or Any))
     if origin is None:
         return _read_plain(annotation, read)
+    if type(origin).__name__ == "TypeAliasType":
+        given = dict(zip(origin.__type_params__, arguments, strict=False))
+        return _substituted(read(origin), {v: read(a) for v, a in given.items()}, given)
     if origin is typing.Annotated:
         return functools.reduce(with_dims, (d for d in arguments[1:] if isinstance(d, Dims)), read(arguments[0]))
     if origin in (typing.Final, typing.Required):
@@ -76,18 +91,29 @@ def read_type(annotation: Any, names: dict[str, Any], expanding: tuple[Any, ...]
     if origin is tuple and arguments:
         is_open = arguments[-1] is Ellipsis
         return CollectionType(read(arguments[0]), "tuple") if is_open else TupleType(tuple(map(read, arguments)))
-    if origin in _LISTS and arguments:
-        return CollectionType(read(arguments[0]), "list")
-    if origin in _DICTS and arguments:
-        return CollectionType(read(arguments[-1]), "dict")
+    if origin in _COLLECTIONS and arguments:
+        return CollectionType(read(arguments[-1]), _COLLECTIONS[origin])
     if origin is collections.abc.Callable and arguments:
         return FunctionType(read(arguments[-1]))
     if origin is type and arguments and _is_dtype_set(arguments[0]):
         return ElementType(arguments[0])
     if is_record_class(origin):
-        pairs = zip(getattr(origin, "__parameters__", ()), arguments, strict=False)
-        return RecordType(origin, dtype_arguments=tuple((v, a) for v, a in pairs if a is not Any))
+        pairs = [(v, a) for v, a in zip(getattr(origin, "__parameters__", ()), arguments, strict=False) if a is not Any]
+        of_types = tuple((v, read(a)) for v, a in pairs if not _is_dtype_set(a) and not _is_dtype_set(v))
+        of_dtypes = tuple((v, a) for v, a in pairs if v not in dict(of_types) or isinstance(a, TypeVar))
+        return RecordType(origin, dtype_arguments=of_dtypes, type_arguments=of_types)
     return _read_plain(origin, read) if origin is np.ndarray else OtherType(annotation)
+
+
+def _substituted(type_: Type, types: Mapping[TypeVar, Type], dtypes: Mapping[TypeVar, Any]) -> Type:
+    match type_:
+        case VariableType(variable):
+            return types.get(variable, type_)
+        case ArrayType(dtype_set=TypeVar() as variable) | ElementType(TypeVar() as variable):
+            return dataclasses.replace(type_, dtype_set=dtypes.get(variable, variable))
+        case RecordType(dtype_arguments=arguments):
+            type_ = dataclasses.replace(type_, dtype_arguments=tuple((v, dtypes.get(a, a)) for v, a in arguments))
+    return map_parts(type_, lambda part: _substituted(part, types, dtypes))
 
 
 def _read_plain(annotation: Any, read: collections.abc.Callable[[Any], Type]) -> Type:
@@ -156,11 +182,11 @@ def with_dims(type_: Type, dims: Dims) -> Type:
             renames = {name: None if size == "_" else parse_size(size, "dims") for name, size in dims.renames}
             merged = tuple({**dict(type_.renames), **renames}.items())
             return dataclasses.replace(type_, renames=merged, leading=leading + type_.leading)
-        case TupleType(children) | UnionType(children):
-            return type(type_)(tuple(with_dims(child, dims) for child in children))
-        case CollectionType(item, kind):
-            return CollectionType(with_dims(item, dims), kind)
-    return type_
+        case VariableType(_, bound):
+            return with_dims(bound, dims)
+        case FunctionType():
+            return type_
+    return map_parts(type_, lambda part: with_dims(part, dims))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -170,6 +196,8 @@ class Declared:
     name: str
     types: Mapping[str, Type]
     conditions: tuple[Expr, ...]
+    negatives: frozenset[str] = frozenset()
+    """The ints with a negative default, such as an axis, which are no sizes whatever they are called."""
 
     @functools.cached_property
     def names(self) -> tuple[str, ...]:
@@ -183,7 +211,7 @@ class Declared:
 
     @functools.cached_property
     def int_entries(self) -> tuple[str, ...]:
-        return tuple(name for name, type_ in self.types.items() if _is_int(type_))
+        return tuple(name for name, type_ in self.types.items() if _is_int(type_) and name not in self.negatives)
 
     @functools.cached_property
     def linkable(self) -> frozenset[str]:
@@ -238,6 +266,15 @@ def read_record(cls: type) -> Declared:
         return typing.cast(Declared, partial.args[0])
 
 
+def read_fields(record: RecordType) -> Declared:
+    """A record's fields, with its type arguments in place."""
+    fields = read_record(record.cls)
+    if not record.type_arguments:
+        return fields
+    given = {variable: OuterType(type_) for variable, type_ in record.type_arguments}
+    return dataclasses.replace(fields, types={n: _substituted(t, given, {}) for n, t in fields.types.items()})
+
+
 @functools.lru_cache(maxsize=1024)
 def _read_resolved_record(cls: type) -> Declared:
     wanted = field_names(cls)
@@ -270,6 +307,8 @@ def deep_parts(types: collections.abc.Iterable[Type]) -> collections.abc.Iterato
             if isinstance(part, RecordType) and part.cls not in seen:
                 seen.add(part.cls)
                 pending += read_record(part.cls).types.values()
+            elif isinstance(part, OuterType):
+                pending.append(part.type_)
 
 
 def holds_arrays(type_: Type) -> bool:
@@ -277,11 +316,25 @@ def holds_arrays(type_: Type) -> bool:
     return any(isinstance(part, ArrayType) for part in deep_parts([type_]))
 
 
+def hides_shapes(type_: Type) -> bool:
+    """Whether a type gives shapes that no check of a value can reach, as `Iterator[Float[Array, "n"]]` does."""
+    if isinstance(type_, FunctionType):
+        inner = [type_.result]
+    elif isinstance(type_, OtherType) and not type_.unresolved:
+        arguments = (item for a in typing.get_args(type_.annotation) for item in (a if type(a) is list else [a]))
+        inner = [read_type(argument, {}) for argument in arguments]
+    else:
+        return False
+    return any((isinstance(part, ArrayType) and part.has_shape) or hides_shapes(part) for part in deep_parts(inner))
+
+
 def is_static(type_: Type, *, floats: bool) -> bool:
     """Whether values of a type are settings that a trace may depend on, as against data."""
     for part in deep_parts([type_]):
         if isinstance(part, ArrayType) or (part in (ScalarType(float), ScalarType(complex)) and not floats):
             return isinstance(type_, RecordType) and not holds_arrays(type_)
+        if isinstance(part, VariableType) or (isinstance(part, CollectionType) and part.kind == "iterable"):
+            return False
         if isinstance(part, OtherType):
             origin = typing.get_origin(part.annotation) or part.annotation
             if origin not in (type, np.dtype, collections.abc.Callable, bytes):

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import re
+import unicodedata
 
 from dsl._sizes.expressions import Expr, conjuncts, is_condition, parse, show
 from typeclasses import TensorTypeError
@@ -45,19 +46,42 @@ def _parse_axis(token: str, shape: str) -> Axis:
     if "_" in marks or "?" in marks or not size:
         return Axis(None, variadic)
     if variadic:
-        return Axis(f"*{size}", variadic, broadcasts)
+        return Axis(f"*{_as_python_reads(size)}", variadic, broadcasts)
     return Axis(parse_size(size, f"the shape {shape!r}"), broadcasts=broadcasts)
 
 
 def parse_size(text: str, context: str) -> Expr:
     try:
         # A keyword, such as `in`, is a fine name on its own.
-        return text if text.isidentifier() else parse(text)
+        return _as_python_reads(text) if text.isidentifier() else _dividing_last(parse(text))
     except ValueError as error:
         raise SignatureError(
             f"cannot read `{text}` in {context}: {error}",
             "an axis is a name, a number, or arithmetic with no spaces, such as `h*d` or `(n+1)//2`",
         ) from None
+
+
+def _as_python_reads(name: str) -> str:
+    """Python takes the micro sign for a mu, in a parameter's name and in a precondition."""
+    return unicodedata.normalize("NFKC", name)
+
+
+def _dividing_last(expr: Expr) -> Expr:
+    """`n/2*(n+1)` as `n*(n+1)/2`, since only the whole has to be an integer."""
+    above, below = _as_fraction(expr)
+    return above if below == 1 else ("/", above, below)
+
+
+def _as_fraction(expr: Expr) -> tuple[Expr, Expr]:
+    def times(a: Expr, b: Expr) -> Expr:
+        return b if a == 1 else a if b == 1 else ("*", a, b)
+
+    if not isinstance(expr, tuple) or expr[0] not in ("+", "-", "*", "/"):
+        return expr, 1
+    (a, b), (c, d) = map(_as_fraction, expr[1:])
+    if expr[0] == "/":
+        return times(a, d), times(b, c)
+    return ((expr[0], a, c) if expr[0] == "*" else (expr[0], times(a, d), times(c, b))), times(b, d)
 
 
 def parse_conditions(where: str) -> tuple[Expr, ...]:

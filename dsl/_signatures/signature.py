@@ -25,16 +25,30 @@ RESULT = "return"
 @dataclasses.dataclass(frozen=True)
 class Signature:
     function: Callable[..., Any]
+    """What a call runs, with its decorators."""
     python: inspect.Signature
     declared: Declared
     """The parameters, and the result under the name `RESULT`."""
     owner: Owner | None
     is_compiled: bool = False
     """Whether calls go through `dsl.jit`, which traces floats."""
+    described: Callable[..., Any] | None = None
+    """If the outermost decorator is ours, and so holds the others to the annotations: what it decorates."""
+    added: frozenset[str] = frozenset()
+    """The dimensions that `vmap` put in. The body knows nothing of them, and may use their names in its patterns."""
 
     @property
     def name(self) -> str:
         return self.declared.name
+
+    @functools.cached_property
+    def body(self) -> Any:
+        """The function that was written."""
+        return inspect.unwrap(self.function)
+
+    @property
+    def is_init(self) -> bool:
+        return self.owner is not None and self.name.endswith(".__init__")
 
     @functools.cached_property
     def namespace(self) -> Namespace:
@@ -47,7 +61,7 @@ class Signature:
 
     @functools.cached_property
     def codes(self) -> frozenset[CodeType]:
-        code = getattr(inspect.unwrap(self.function), "__code__", None)
+        code = getattr(self.body, "__code__", None)
         return frozenset(nested_codes(code) if code else ())
 
     @functools.cached_property
@@ -95,11 +109,6 @@ class Signature:
     def _positional(self) -> list[str]:
         return [p.name for p in self.python.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
 
-    @property
-    def is_positional(self) -> bool:
-        """Whether a call can give each parameter one value by position."""
-        return len(self._positional) == len(self.python.parameters)
-
     def check_arguments(self, arguments: Mapping[str, Any]) -> Binder:
         binder = Binder()
         # `x: Tensor = None` is an optional in all but name.
@@ -124,7 +133,9 @@ class Signature:
             raise error_for(fault, summary, "result")
 
     def scope(self, binder: Binder) -> Scope:
-        return Scope(self.name, self.codes, dict(binder.sizes))
+        return Scope(
+            self.name, self.codes, {name: size for name, size in binder.sizes.items() if name not in self.added}
+        )
 
 
 def argument_error(function: str, fault: Fault, role: str = "argument") -> TensorTypeError:
@@ -169,7 +180,9 @@ def read_signature(
             types[next(iter(python.parameters))] = RecordType(owner.cls, is_self=True)
         if python.return_annotation in (typing.Self, "Self"):
             types[RESULT] = RecordType(owner.cls, is_self=owner.receiver == "instance")
-    return Signature(function, python, Declared(display_name(function), types, parse_conditions(where)), owner)
+    negatives = frozenset(p.name for p in python.parameters.values() if type(p.default) is int and p.default < 0)
+    declared = Declared(display_name(function), types, parse_conditions(where), negatives - braced)
+    return Signature(function, python, declared, owner)
 
 
 def display_name(function: Any) -> str:

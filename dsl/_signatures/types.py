@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import jax
@@ -29,6 +29,10 @@ class ArrayType:
             return True
         name = "prng_key" if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) else dtype.name  # type: ignore[attr-defined]
         return any(name == listed if isinstance(listed, str) else listed.match(name) for listed in self.category_dtypes)
+
+    @property
+    def is_key(self) -> bool:
+        return self.category_dtypes == ("prng_key",)
 
     @property
     def dtype_text(self) -> str:
@@ -60,6 +64,8 @@ class RecordType:
     dtype_arguments: tuple[tuple[TypeVar, Any], ...] = ()
     """From `Linear[T]` or `Linear[bf16]`."""
     is_self: bool = False
+    type_arguments: tuple[tuple[TypeVar, "Type"], ...] = ()
+    """From `Step[Float[Tensor, "d"]]` or `Residual[Linear]`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,7 +78,7 @@ class CollectionType:
     """Any number of items of one type."""
 
     item: "Type"
-    kind: Literal["list", "tuple", "dict", "pytree"]
+    kind: Literal["list", "tuple", "sequence", "iterable", "dict", "pytree"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,6 +104,21 @@ class FunctionType:
 
 
 @dataclasses.dataclass(frozen=True)
+class VariableType:
+    """A `TypeVar` that stands for a whole type. Until it is given one, it is read as its bound."""
+
+    variable: TypeVar
+    bound: "Type"
+
+
+@dataclasses.dataclass(frozen=True)
+class OuterType:
+    """A generic record's type argument, whose names are those of the scope around the record."""
+
+    type_: "Type"
+
+
+@dataclasses.dataclass(frozen=True)
 class OtherType:
     """Anything that says nothing about tensors, or no annotation at all."""
 
@@ -116,6 +137,8 @@ Type: TypeAlias = (
     | ChoiceType
     | ScalarType
     | FunctionType
+    | VariableType
+    | OuterType
     | OtherType
 )
 
@@ -131,8 +154,25 @@ def parts(type_: Type) -> Iterator[Type]:
         case TupleType(children) | UnionType(children):
             for child in children:
                 yield from parts(child)
-        case CollectionType(child):
+        case CollectionType(child) | VariableType(_, child):
             yield from parts(child)
+        case RecordType():
+            for _, child in type_.type_arguments:
+                yield from parts(child)
+
+
+def map_parts(type_: Type, change: Callable[[Type], Type]) -> Type:
+    """A type with `change` applied to the types that it is directly made of."""
+    match type_:
+        case TupleType(children) | UnionType(children):
+            return type(type_)(tuple(map(change, children)))
+        case CollectionType(item):
+            return dataclasses.replace(type_, item=change(item))
+        case FunctionType(result):
+            return dataclasses.replace(type_, result=change(result))
+        case RecordType():
+            return dataclasses.replace(type_, type_arguments=tuple((v, change(t)) for v, t in type_.type_arguments))
+    return type_
 
 
 def dimension_names(type_: Type) -> Iterator[str]:
@@ -152,3 +192,20 @@ def dtype_variables(type_: Type) -> Iterator[TypeVar]:
             yield part.dtype_set
         elif isinstance(part, RecordType):
             yield from (argument for _, argument in part.dtype_arguments if isinstance(argument, TypeVar))
+
+
+def show_type(type_: Type) -> str:
+    match type_:
+        case RecordType(cls) | ScalarType(cls):
+            return cls.__name__
+        case TupleType(items):
+            return f"({', '.join(map(show_type, items))})"
+        case CollectionType(item, kind):
+            return f"{'an' if kind == 'iterable' else 'a'} {kind} of {show_type(item)}"
+        case UnionType(options):
+            return " | ".join(dict.fromkeys(map(show_type, options)))
+        case ChoiceType(values):
+            return " | ".join(map(repr, values))
+        case VariableType(_, inner) | OuterType(inner):
+            return show_type(inner)
+    return str(type_) if isinstance(type_, ArrayType) else "anything"

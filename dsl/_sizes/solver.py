@@ -7,13 +7,14 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from dsl._sizes.expressions import SIZES, Expr, evaluate, holds, names_in
+from dsl._sizes.expressions import SIZES, Algebra, Expr, evaluate, holds, names_in
 
 _GUESSES = 60
 _LARGE = 2**16
 # In the solver's own steps, not in seconds, so that a verdict does not depend on the machine's load.
 _EFFORT = 2_000_000
-_BACKSTOP_MS = 5_000
+_BACKSTOP_MS = 60_000
+"""For the few loops of z3 that count no steps."""
 _z3_lock = threading.Lock()
 
 
@@ -92,7 +93,7 @@ def _ask_z3(facts: tuple[Expr, ...], names: tuple[tuple[str, int, int], ...]) ->
         # z3 rounds down only for a positive divisor.
         if isinstance(b, int) and b > 0:
             return a // b if isinstance(a, int) else a / b
-        a, b = (z3.IntVal(term) if isinstance(term, int) else term for term in (a, b))
+        a, b = (z3.IntVal(term, context) if isinstance(term, int) else term for term in (a, b))
         nonzero.append(b != 0)
         return z3.If(b > 0, a / b, -a / -b)
 
@@ -102,21 +103,22 @@ def _ask_z3(facts: tuple[Expr, ...], names: tuple[tuple[str, int, int], ...]) ->
         return z3.Product([base] * exponent) if exponent else 1
 
     nonzero: list[Any] = []
-    algebra = {
+    context = z3.Context()  # in a shared one, earlier questions would change the steps that this one takes
+    algebra: Algebra = {
         **SIZES,
         "//": floor_divide,
         "%": lambda a, b: a - b * floor_divide(a, b),
-        "/": lambda a, b: z3.If(b * floor_divide(a, b) == a, floor_divide(a, b), -1),
+        "/": lambda a, b: z3.If(b * floor_divide(a, b) == a, floor_divide(a, b), -1, context),
         "**": power,
-        "max": lambda a, b: z3.If(a >= b, a, b),
-        "min": lambda a, b: z3.If(a <= b, a, b),
-        "and": z3.And,
-        "or": z3.Or,
-        "not": z3.Not,
+        "max": lambda a, b: z3.If(a >= b, a, b, context),
+        "min": lambda a, b: z3.If(a <= b, a, b, context),
+        "and": lambda a, b: z3.And(a, b, context),
+        "or": lambda a, b: z3.Or(a, b, context),
+        "not": lambda a: z3.Not(a, context),
     }
-    variables = {name: z3.Int(f"v{index}") for index, (name, _, _) in enumerate(names)}
-    solver = z3.Solver()
-    solver.set(rlimit=_EFFORT, timeout=_BACKSTOP_MS)
+    variables = {name: z3.Int(f"v{index}", context) for index, (name, _, _) in enumerate(names)}
+    solver = z3.Solver(ctx=context)
+    solver.set(rlimit=_EFFORT, timeout=_BACKSTOP_MS, ctrl_c=False)  # z3 would swallow the interrupt
     solver.add(*(variables[name] >= minimum for name, minimum, _ in names))
     try:
         for fact in facts:

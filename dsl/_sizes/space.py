@@ -84,6 +84,13 @@ class Space:
         minimums = {other: least for other, least in self.minimums.items() if other != name}
         return Space(minimums, definitions, (), self.multiples).assume(*self.facts)
 
+    def declared(self, expr: Expr) -> Expr:
+        """An expression without the names that were made for quotients."""
+        for name, count, (*factors, quotient) in reversed(self.multiples):
+            spelled = {quotient: ("//", name, collapse({tuple(factors): count}))}
+            expr = substitute(expr, lambda free: spelled.get(free, free))  # noqa: B023
+        return expr
+
     def complete(self, free: Mapping[str, int]) -> dict[str, int]:
         """The size of every name, given the free ones."""
         return {**free, **{name: evaluate(expr, free) for name, expr in self.definitions.items()}}

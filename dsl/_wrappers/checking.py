@@ -2,10 +2,10 @@
 
 import functools
 import inspect
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
 
-from dsl._checker.driver import check_signature
+from dsl._checker.driver import check_call, check_signature
 from dsl._checker.report.diagnostics import Diagnostic, Report
 from dsl._checker.report.places import definition_of
 from dsl._compat.frames import user_frame
@@ -13,36 +13,44 @@ from dsl._core.frames import boundary
 from dsl._core.sizes import describe
 from dsl._signatures.owners import unwrap_member
 from dsl._signatures.shapes import SignatureError
-from dsl._signatures.signature import display_name
+from dsl._signatures.signature import Signature, display_name
 from dsl._wrappers.contract import Contract, contract_of, local_names
 
 
 @boundary
-def check(function: Any) -> Report:
+def check(function: Any, /, *args: Any, **kwargs: Any) -> Report:
     """Check a function or a method for all sizes, decorated or not, without allocating a tensor.
+
+    With no arguments it checks the signature. With the arguments of a call it checks that call's family: the same
+    structures, dtypes, ranks, options and untyped values, at all sizes of the dimensions that the signature names.
+    A `jax.ShapeDtypeStruct` may stand for an array.
 
     The report's `verdict` is "proved", "tested", "refuted" or "skipped".
     """
-    return check_contract(find_contract(function))
+    if not (args or kwargs):
+        return check_contract(find_contract(function))
+    callee = Callee.of("check", function)
+    return check_call(callee.signature, (*callee.args, *args), callee.kwargs | kwargs)
 
 
 def find_contract(member: Any) -> Contract:
     """The contract of anything that leads to a function: a method, a property, an instance with `__call__`."""
     if isinstance(member, property | functools.cached_property):
         member = member.fget if isinstance(member, property) else member.func
-    given = describe(member)
+    given, receiver = describe(member), getattr(member, "__self__", None)
     if callable(member) and not inspect.isfunction(unwrap_member(member)):
+        receiver = member
         member = inspect.getattr_static(member if isinstance(member, type) else type(member), "__call__", member)
-    function = unwrap_member(member)
+    function, outer = unwrap_member(member), getattr(member, "__func__", member)
     if not inspect.isfunction(function):
         raise TypeError(f"dsl.check takes a function written in Python, but got {given}")
-    found = contract_of(getattr(member, "__func__", member))
-    return found or Contract(function, names=local_names(function.__annotations__, user_frame()))
+    found = contract_of(outer) or Contract(function, names=local_names(function.__annotations__, user_frame()))
+    return found.called_as(outer, receiver)
 
 
 def check_contract(contract: Contract, ignored: Collection[str] = ()) -> Report:
     try:
-        return check_signature(contract.signature(), ignored) if ignored else contract.report()
+        return check_signature(contract.signature(), ignored)
     except SignatureError as error:
         function = inspect.unwrap(contract.function)
         file, line, _ = definition_of(function.__code__)
@@ -50,3 +58,36 @@ def check_contract(contract: Contract, ignored: Collection[str] = ()) -> Report:
             return Report(display_name(function), file, line, "skipped", "; ".join((error.summary, *error.notes)))
         diagnostic = Diagnostic("error", error.code, file, line, error.summary, None, error.notes)
         return Report(display_name(function), file, line, "refuted", None, [diagnostic])
+
+
+class Callee(NamedTuple):
+    """A function, with the arguments that a method or a partial already holds."""
+
+    function: Callable[..., Any]
+    """It takes all the signature's parameters, and has its decorators."""
+    signature: Signature
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    @staticmethod
+    def of(user: str, function: Any) -> "Callee":
+        args: tuple[Any, ...] = ()
+        kwargs: dict[str, Any] = {}
+        given = function
+        while callable(function) and not isinstance(function, type):
+            if isinstance(function, functools.partial):
+                function, args, kwargs = function.func, (*function.args, *args), function.keywords | kwargs
+            elif inspect.ismethod(function):
+                function, args = function.__func__, (function.__self__, *args)
+            elif inspect.isfunction(unwrap_member(function)):
+                return Callee(function, find_contract(function).signature(args[0] if args else None), args, kwargs)
+            elif inspect.isfunction(unwrap_member(type(function).__call__)):
+                function, args = type(function).__call__, (function, *args)
+            else:
+                break
+        raise TypeError(f"dsl.{user} takes a function written in Python, but got {describe(given)}")
+
+    @property
+    def bound(self) -> dict[str, Any]:
+        """The arguments that it holds, by parameter."""
+        return dict(self.signature.python.bind_partial(*self.args, **self.kwargs).arguments)

@@ -2,27 +2,25 @@
 
 import functools
 import inspect
-import threading
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ParamSpec, TypeVar, overload
 
 import jax
 
 from dsl._compat.fusions import guard_fusions
+from dsl._core import proof
 from dsl._core.frames import boundary, hide_internals
 from dsl._core.precision import NeedsX64, Width, as_body, require_widened, settings, widening
-from dsl._core.proof import checks_running, state
 from dsl._core.sizes import describe
 from dsl._core.tensor import TensorBase, set_array
 from dsl._ops import Tensor
 from dsl._signatures.reading import is_static
 from dsl._signatures.signature import Signature
 from dsl._signatures.types import FLOAT
-from dsl._wrappers.contract import ATTRIBUTE, check_level, contract_of, is_enclosed
+from dsl._wrappers.contract import ATTRIBUTE, contract_of
 from dsl._wrappers.memory import remember
-from dsl._wrappers.overlapping import prove_while_compiling
-from dsl._wrappers.results import pack
+from dsl._wrappers.results import pack, require_returnable
 from dsl._wrappers.typed import typed
 from typeclasses import DTypeError, string
 
@@ -54,71 +52,27 @@ def jit(function: Any = None, /, *, where: str = "", prove: bool = True, donate:
         return type(function)(jit(function.__func__, where=where, prove=prove, donate=donate))
     if isinstance(function, types.MethodType):
         return types.MethodType(jit(function.__func__, where=where, prove=prove, donate=donate), function.__self__)
-    checked = typed(function, where=where, prove=False)
+    checked = typed(function, where=where, prove=prove)
     getattr(checked, ATTRIBUTE).is_compiled = True
-    return compile_typed(checked, donate, prove and not is_enclosed(function))
+    return compile_typed(checked, donate)
 
 
-def compile_typed(checked: Callable[..., Any], donate: str | Sequence[str], prove: bool = False) -> Callable[..., Any]:
-    """Compile a function that is under `typed`. With `prove`, the proof is left to this wrapper."""
-    guard_fusions()
-    contract, name = contract_of(checked), checked.__name__
-    assert contract is not None
-    contract.proves |= prove
-    prove = prove and check_level() == "full"
-    donated = (donate,) if isinstance(donate, str) else tuple(donate)
-    parameters = inspect.signature(checked).parameters
-    for unknown in (parameter for parameter in donated if parameter not in parameters):
-        raise TypeError(f"{name} has no parameter {unknown!r} to donate; it has {', '.join(parameters)}")
-    run: Callable[..., Any]
-    compiled: Callable[..., Any]
-    proving = threading.RLock()
-    wide_calls: dict[tuple[Any, ...], list[Width]] = {}
-
-    @functools.wraps(checked)
-    def traced(*args: Any, **kwargs: Any) -> Any:
-        require_widened(name, (args, kwargs))
-        signature = contract.signature(args[0] if args else None)
-        call = signature.bind(args, kwargs)
-        floats = (name for name in call.arguments if signature.declared.types[name] == FLOAT)
-        call.arguments |= {name: _as_scalar(call.arguments[name]) for name in floats}
-        return pack(as_body(checked)(*call.args, **call.kwargs))
-
-    def compile_first(*args: Any, **kwargs: Any) -> Any:
-        nonlocal run, compiled
-        signature = contract.signature(args[0] if args else None)
-        jitted = jax.jit(traced, static_argnames=_static_names(signature), donate_argnames=donated)
-        if prove:
-            if contract.postpone((args, kwargs)):
-                return jitted(*args, **kwargs)
-            with proving:  # another thread would find this one's trace, and miss the callees whose proofs wait
-                prove_while_compiling(contract, jitted, args, kwargs)
-        run = compiled = jitted
-        return run(*args, **kwargs)
-
-    def run_by_width(*args: Any, **kwargs: Any) -> Any:
-        """JAX does not cache a trace that failed, so the calls that need 64 bits are remembered here."""
-        if (found := wide_calls.get(_dtypes(args, kwargs))) is None:
-            return compiled(*args, **kwargs)
-        return widening(name, lambda: compiled(*args, **kwargs), (args, kwargs), found)
-
-    run = compiled = compile_first
+def compile_typed(checked: Callable[..., Any], donate: str | Sequence[str]) -> Callable[..., Any]:
+    """Compile a function that is under `typed`, whose checks and proofs then run while JAX traces."""
+    compiled = _Compiled(checked, (donate,) if isinstance(donate, str) else tuple(donate))
 
     @functools.wraps(checked)
     def call(*args: Any, **kwargs: Any) -> Any:
         # Every call pays for these lines, so they make no call that they can do without.
-        nonlocal run
         try:
-            if checks_running and state.checking:
-                return checked(*args, **kwargs)
+            if proof.checks_running and proof.state.checking:
+                return compiled.run_in_check(args, kwargs)
             try:
-                result = run(*args, **kwargs) if kwargs else run(*args)
+                result = compiled.run(*args, **kwargs) if kwargs else compiled.run(*args)
             except NeedsX64:
-                remember(wide_calls, _dtypes(args, kwargs), [])
-                run = run_by_width
-                result = run(*args, **kwargs)
+                result = compiled.widen(args, kwargs)
             except TypeError:
-                refuse_strings(name, (args, kwargs))
+                refuse_strings(checked.__name__, (args, kwargs))
                 raise
         except (TypeError, ValueError, IndexError) as error:
             hide_internals(error)
@@ -129,14 +83,93 @@ def compile_typed(checked: Callable[..., Any], donate: str | Sequence[str], prov
         set_array(tensor, result)
         return tensor
 
-    setattr(call, DONATED, donated)
+    setattr(call, DONATED, compiled.donated)
     return call
 
 
+class _Compiled:
+    def __init__(self, checked: Callable[..., Any], donated: tuple[str, ...]) -> None:
+        guard_fusions()
+        self.donated, self._checked, self._name = donated, checked, checked.__name__
+        parameters = inspect.signature(checked).parameters
+        for unknown in (parameter for parameter in donated if parameter not in parameters):
+            raise TypeError(f"{self._name} has no parameter {unknown!r} to donate; it has {', '.join(parameters)}")
+        self.run: Callable[..., Any] = self._run_first
+        self._jitted: Callable[..., Any]
+        self._wide_calls: dict[tuple[Any, ...], list[Width]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Compiled, (self._checked, self.donated)
+
+    def run_in_check(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Convert arguments and results as `jax.jit` does, but stay in the caller's trace, where lemmas serve."""
+        signature = self._signature(args)
+        call, static = signature.bind(args, kwargs), _static_names(signature)
+        for name, value in call.arguments.items():
+            if name not in static:
+                call.arguments[name] = _as_traced(value)
+            elif not isinstance(value, Hashable):
+                hash(value)
+        args, kwargs = _with_floats(signature, call)
+        result = self._checked(*args, **kwargs)
+        require_returnable(self._name, result)
+        return _as_traced(result, kept=jax.Array | str)
+
+    def widen(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """JAX does not cache a trace that failed, so the calls that need 64 bits are remembered here."""
+        remember(self._wide_calls, _dtypes(args, kwargs), [])
+        self.run = self._run_by_width
+        return self.run(*args, **kwargs)
+
+    def _run_by_width(self, /, *args: Any, **kwargs: Any) -> Any:
+        if (found := self._wide_calls.get(_dtypes(args, kwargs))) is None:
+            return self._jitted(*args, **kwargs)
+        return widening(self._name, lambda: self._jitted(*args, **kwargs), (args, kwargs), found)
+
+    def _run_first(self, /, *args: Any, **kwargs: Any) -> Any:
+        signature = self._signature(args)
+
+        @functools.wraps(self._checked)
+        def traced(*args: Any, **kwargs: Any) -> Any:
+            require_widened(self._name, (args, kwargs))
+            args, kwargs = _with_floats(signature, signature.bind(args, kwargs))
+            result = as_body(self._checked)(*args, **kwargs)
+            require_returnable(self._name, result)
+            return pack(result)
+
+        jitted = jax.jit(traced, static_argnames=_static_names(signature), donate_argnames=self.donated)
+        self.run = self._jitted = jitted
+        return jitted(*args, **kwargs)
+
+    def _signature(self, args: tuple[Any, ...]) -> Signature:
+        contract = contract_of(self._checked)
+        assert contract is not None
+        return contract.signature(args[0] if args else None)
+
+
+def _as_traced(tree: Any, kept: Any = jax.Array) -> Any:
+    if all(isinstance(leaf, kept) for leaf in jax.tree.leaves(tree)):
+        return tree
+    return jax.tree.map(lambda leaf: leaf if isinstance(leaf, kept) else _through_jit(leaf), tree)
+
+
+@jax.jit
+def _through_jit(value: Any) -> Any:
+    return value
+
+
+def _with_floats(signature: Signature, call: inspect.BoundArguments) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    floats = (name for name in call.arguments if signature.declared.types[name] == FLOAT)
+    call.arguments |= {name: _as_scalar(call.arguments[name]) for name in floats}
+    return call.args, call.kwargs
+
+
 def _as_scalar(value: Any) -> Any:
-    """A NumPy scalar for a `float` parameter is traced as an array; make it weakly typed, as a Python float is."""
-    is_array = isinstance(value, jax.Array) and not value.shape and not jax.typeof(value).weak_type
-    return jax.lax.full_like(jax.numpy.asarray(1.0), value) if is_array else value
+    """An int or a NumPy scalar for a `float` parameter is traced as what it is; make it a weakly typed float."""
+    if not isinstance(value, jax.Array) or value.shape:
+        return value
+    is_float = jax.typeof(value).weak_type and jax.numpy.issubdtype(value.dtype, jax.numpy.floating)
+    return value if is_float else jax.lax.full_like(jax.numpy.asarray(1.0), value)
 
 
 def refuse_strings(name: str, inputs: Any) -> None:

@@ -1,28 +1,22 @@
-"""What `@typed` keeps for a function: its signature and its latest verdict."""
+"""What `@typed` keeps for a function: what it needs to read the signature."""
 
-import contextlib
+import copy
 import dataclasses
 import inspect
 import os
 import re
-import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import Any
 
-from dsl._checker.driver import check_signature
-from dsl._checker.report.diagnostics import Diagnostic, Report
-from dsl._checker.report.render import render_details
-from dsl._checker.trace.lemmas import Lemmas
-from dsl._core.precision import is_traced
 from dsl._core.proof import state
+from dsl._signatures.decorators import is_ours
 from dsl._signatures.owners import find_owner
+from dsl._signatures.reading import class_names
 from dsl._signatures.signature import Signature, read_signature
-from typeclasses import DTypeError, ShapeError, TensorTypeError
 
 ATTRIBUTE = "__dsl_contract__"
 _LEVELS = ("off", "calls", "full")
-_DTYPE_CODES = re.compile("dtype|overflow|not-a-tensor|-type|element|x64|traced-float")
 
 
 def check_level() -> str:
@@ -54,77 +48,41 @@ class Contract:
         self.transforms: tuple[Any, ...] = (*(earlier.transforms if earlier else ()), *transforms)
         """What `vmap` and `grad` make of the signature that is written, innermost first."""
         self.checks_calls = True
-        self.proves = False
-        """Whether the first call is preceded by a proof."""
         self.is_compiled: bool = earlier is not None and earlier.is_compiled
+        self.wrapper: Any = None
+        """What `typed` made of the function."""
+        self._outer: Any = function
+        self._receiver: type | None = None
         self._signature: Signature | None = None
-        self._report: Report | None = None
-        self._lock = threading.RLock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_signature": None}
+
+    def called_as(self, outer: Any, receiver: Any) -> "Contract":
+        """The contract of the object that users call: under more decorators, or as the method of a subclass."""
+        called = copy.copy(self)
+        called._outer = self.function if outer is self.wrapper else outer  # a check does what `typed` does
+        called._receiver = None if receiver is None else receiver if isinstance(receiver, type) else type(receiver)
+        return called
 
     def signature(self, first_argument: Any = None) -> Signature:
         """Read late, since a method's class and the names in string annotations do not exist at definition."""
         if self._signature is None:
-            owner = find_owner(self.function, first_argument)
-            signature = read_signature(inspect.unwrap(self.function), self.where, owner, self.names)
+            owner, names = find_owner(self.function, self._receiver or first_argument), self.names
+            if owner and self._receiver and issubclass(self._receiver, owner.cls):
+                owner, names = owner._replace(cls=self._receiver), names | class_names(owner.cls)
+            signature = read_signature(inspect.unwrap(self.function), self.where, owner, names)
             for transform in self.transforms:
                 signature = transform(signature)
             signature.validate()
-            self._signature = dataclasses.replace(signature, is_compiled=self.is_compiled)
+            is_held = self._outer is self.function or is_ours(self._outer)
+            self._signature = dataclasses.replace(
+                signature,
+                function=self._outer,
+                is_compiled=self.is_compiled and is_held,
+                described=self.function if is_held else None,
+            )
         return self._signature
-
-    def report(self) -> Report:
-        """Worked out anew, since what the body calls may have been defined again, as it is in a notebook."""
-        with self._lock:
-            self._report = check_signature(self.signature())
-            return self._report
-
-    def postpone(self, arguments: Any) -> bool:
-        """Leave the proof to a caller that is only being traced, if it has offered to take it."""
-        # With no traced argument, the result may be a real table that the user's cache would keep.
-        if _postponed.contracts is None or not is_traced(arguments):
-            return False
-        _postponed.contracts[self] = None
-        return True
-
-    def require_sound(self) -> None:
-        if (error := self.error()) is not None:
-            raise as_error(error)
-
-    def why_it_raises(self) -> str | None:
-        """For a caller's report: a function that is refuted raises even at sizes that would pass."""
-        is_refuted = self.proves and self.error() is not None
-        return f"it calls {self.signature().name}, which is refuted, and so raises at any sizes" if is_refuted else None
-
-    def error(self, lemmas: Lemmas | None = None) -> Diagnostic | None:
-        """What refutes the function, if anything does."""
-        with self._lock:
-            if self._report is None or self._report.verdict == "refuted":
-                if lemmas is not None:
-                    lemmas.subject = self
-                self._report = check_signature(self.signature(), warns=False, lemmas=lemmas)
-            return self._report.diagnostics[0] if self._report.verdict == "refuted" else None
-
-
-class _Postponed(threading.local):
-    contracts: dict[Contract, None] | None = None
-
-
-_postponed = _Postponed()
-
-
-@contextlib.contextmanager
-def postponing_proofs() -> Iterator[dict[Contract, None]]:
-    """Collect the proofs that are due in the block. They must pass before anything traced in it is run."""
-    outer, _postponed.contracts = _postponed.contracts, {}
-    try:
-        yield _postponed.contracts
-    finally:
-        _postponed.contracts = outer
-
-
-def as_error(diagnostic: Diagnostic) -> TensorTypeError:
-    error = DTypeError if _DTYPE_CODES.search(diagnostic.code) else ShapeError
-    return error("\n".join((diagnostic.message, *render_details(diagnostic))), code=diagnostic.code)
 
 
 def contract_of(function: Any) -> Contract | None:

@@ -1,6 +1,7 @@
 """What a wrapper remembers of the calls that it has seen: their types, and never their data."""
 
 import types
+import weakref
 from typing import Any, TypeVar
 
 import jax
@@ -12,7 +13,7 @@ CALLS_KEPT = 256
 
 _flatten = jax.tree_util.default_registry.flatten
 _BY_VALUE = frozenset({int, bool, str})
-_BY_CLASS = frozenset({float, complex, types.FunctionType})
+_BY_CLASS = frozenset({float, complex})
 
 
 def remember(calls: dict[Any, V], key: Any, value: V) -> V:
@@ -36,6 +37,8 @@ def types_of(value: Any) -> tuple[Any, ...] | None:
             key += cls, leaf
         elif cls in _BY_CLASS:
             key.append(cls)
+        elif cls is types.FunctionType:
+            key.append(weakref.ref(leaf))  # two closures of one `def` are two families
         elif (aval := getattr(leaf, "aval", None)) is not None and isinstance(leaf, jax.Array):
             key += aval.shape, aval.dtype
         elif isinstance(leaf, type | np.dtype):

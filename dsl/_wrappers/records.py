@@ -9,6 +9,7 @@ from typing import Any, TypeVar, dataclass_transform, overload
 import jax
 
 from dsl._compat.frames import user_frame
+from dsl._compat.symbolic import active_path
 from dsl._core.frames import boundary
 from dsl._core.proof import state
 from dsl._core.records import DATA_FIELDS, INVARIANTS, LOCALS
@@ -100,7 +101,7 @@ def _validate(instance: Any, cls: type, static: list[str]) -> None:
         leaves = jax.tree.leaves(values[name], lambda node: isinstance(node, TensorBase))
         for leaf in leaves:
             # In a proof, a plain float is traced so that it stands for any value.
-            if isinstance(leaf, TensorBase) or (isinstance(leaf, jax.Array) and not state.checking):
+            if isinstance(leaf, TensorBase) or (isinstance(leaf, jax.Array) and active_path() is None):
                 raise DTypeError(
                     f"the field `{name}` of {fields.name} is static, but holds {describe(leaf)}",
                     'annotate it as a tensor, such as `Float[Tensor, ""]`, or as the record that it is',

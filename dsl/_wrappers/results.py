@@ -7,10 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from dsl._core.records import DATA_FIELDS, field_names
+from dsl._core.sizes import is_size
 from dsl._core.tensor import set_array
 from dsl._ops import Tensor
+from typeclasses import DTypeError
 
 
 @jax.tree_util.register_static
@@ -55,6 +58,8 @@ class _Writer:
         return variable
 
     def _leaf(self, leaf: Any) -> str:
+        if isinstance(leaf, str):  # the same at every call of one trace
+            return self._name(leaf)
         self.leaves.append(leaf)
         return f"arrays[{len(self.leaves) - 1}]"
 
@@ -62,6 +67,18 @@ class _Writer:
         name = f"c{id(constant)}"
         self._names[name] = constant
         return name
+
+
+def require_returnable(name: str, result: Any) -> None:
+    for leaf in jax.tree.leaves(result):
+        if not isinstance(leaf, jax.Array | np.ndarray | np.generic | int | float | complex | str) and not is_size(
+            leaf
+        ):
+            raise DTypeError(
+                f"{name} returns a {type(leaf).__name__}, which cannot leave a compiled function",
+                "return tensors, numbers and strings, in records and containers; or use `dsl.typed`",
+                code="result-type",
+            )
 
 
 def pack(result: Any) -> Any:

@@ -15,9 +15,10 @@ from dsl._signatures.binding import Binder
 from dsl._signatures.namespace import Namespace
 from dsl._signatures.owners import is_method
 from dsl._signatures.shapes import parse_shape
-from dsl._signatures.signature import read_signature
+from dsl._signatures.signature import Signature, read_signature
 from dsl._signatures.types import ArrayType
 from dsl._wrappers.contract import ATTRIBUTE, Contract, check_level, is_enclosed, local_names
+from dsl._wrappers.families import Families, as_error
 from dsl._wrappers.memory import is_safe_to_keep, remember, types_of
 from typeclasses import DTypeError, ShapeError
 
@@ -31,7 +32,7 @@ def typed(function: Callable[P, R], /, *, where: str = "", prove: bool = True) -
 def typed(*, where: str = "", prove: bool = True) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
 @boundary
 def typed(function: Any = None, /, *, where: str = "", prove: bool = True) -> Any:
-    """Hold a function to its annotations: prove its body before the first call, and check every call.
+    """Hold a function to its annotations: prove each family of calls at its first, and check every call.
 
     `where` states preconditions on sizes, such as `"d % heads == 0, seq <= max_seq"`. The proof assumes them and
     each call checks them. With `prove=False`, only calls are checked.
@@ -43,51 +44,82 @@ def typed(function: Any = None, /, *, where: str = "", prove: bool = True) -> An
     if inspect.ismethod(function):
         return types.MethodType(typed(function.__func__, where=where, prove=prove), function.__self__)
     contract = make_contract("typed", function, where)
-    level = check_level()
-    contract.proves = prove and not is_enclosed(function)
-    unproved = contract.proves and level == "full"
-    is_lasting = state.scope is None  # a function made inside a trace may close over that trace's values
-    passed: dict[Any, tuple[dict[str, Any], Any]] = {}  # from the types of a call to its sizes and its result's types
+    calls = _Calls(contract, prove and not is_enclosed(function))
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if state.reuse is not None and is_lasting:
-            return state.reuse(contract, (args, kwargs), lambda: checked_call(args, kwargs))
         try:
-            return function(*args, **kwargs) if level == "off" and not state.checking else checked_call(args, kwargs)
+            return calls.run(args, kwargs)
         except (TypeError, ValueError, IndexError) as error:
             hide_internals(error)
             raise
 
-    def checked_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        nonlocal unproved
-        outer = state.scope
-        try:
-            signature = contract.signature(args[0] if args else None)
-            # In a caller's proof the body is traced in line, at the caller's sizes.
-            if unproved and not state.checking and not contract.postpone((args, kwargs)):
-                contract.require_sound()
-                unproved = False
-            # A size such as `{len(self.names)}` may depend on what no key captures.
-            key = None if state.checking or signature.computed else types_of((args, kwargs) if kwargs else args)
-            if (known := passed.get(key)) is not None:
-                state.scope = Scope(signature.name, signature.codes, dict(known[0]))
-                result = function(*args, **kwargs)
-                if types_of(result) != known[1]:
-                    signature.check_result(signature.check_arguments(signature.arguments(args, kwargs)), result)
-                return result
-            binder = signature.check_arguments(signature.arguments(args, kwargs))
-            state.scope = signature.scope(binder)
-            sizes, result = dict(binder.sizes), function(*args, **kwargs)
-            signature.check_result(binder, result)
-            if is_safe_to_keep(key) and is_safe_to_keep(result_key := types_of(result)):
-                remember(passed, key, (sizes, result_key))
-            return result
-        finally:
-            state.scope = outer
-
     setattr(call, ATTRIBUTE, contract)
+    contract.wrapper = call
     return call
+
+
+class _Calls:
+    """The calls of one typed function."""
+
+    def __init__(self, contract: Contract, proves: bool) -> None:
+        self._contract, self._proves, self._level = contract, proves, check_level()
+        self._is_lasting = state.scope is None  # a function made inside a trace may close over that trace's values
+        self._families = Families() if proves and self._level == "full" else None
+        self._passed: dict[Any, tuple[dict[str, Any], Any]] = {}
+        """From the types of a call to its sizes and its result's types."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_passed": {}}
+
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not state.checking:
+            return self._contract.function(*args, **kwargs) if self._level == "off" else self._run_real(args, kwargs)
+        # In a caller's proof the body is traced in line, at the caller's sizes.
+        signature = self._contract.signature(args[0] if args else None)
+        if self._proves and state.calls is not None:
+            state.calls.append((signature, args, kwargs))
+
+        def run() -> Any:
+            return _run_checked(signature, signature.check_arguments(signature.arguments(args, kwargs)), args, kwargs)
+
+        return state.reuse(self, (args, kwargs), run) if state.reuse and self._is_lasting else run()
+
+    def _run_real(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        signature = self._contract.signature(args[0] if args else None)
+        # A size such as `{len(self.names)}` may depend on what no key captures.
+        key = None if signature.computed else types_of((args, kwargs) if kwargs else args)
+        if (known := self._passed.get(key)) is not None:
+            outer, state.scope = state.scope, Scope(signature.name, signature.codes, dict(known[0]))
+            try:
+                result = signature.function(*args, **kwargs)
+            finally:
+                state.scope = outer
+            if types_of(result) != known[1]:
+                signature.check_result(signature.check_arguments(signature.arguments(args, kwargs)), result)
+            return result
+        binder = signature.check_arguments(signature.arguments(args, kwargs))
+        sizes = signature.scope(binder).sizes
+        error = self._families.prove(signature, args, kwargs) if self._families else None
+        try:
+            result = _run_checked(signature, binder, args, kwargs)
+        except Exception:
+            if error is None:
+                raise
+            raise as_error(error) from None
+        if is_safe_to_keep(key) and is_safe_to_keep(result_key := types_of(result)):
+            remember(self._passed, key, (sizes, result_key))
+        return result
+
+
+def _run_checked(signature: Signature, binder: Binder, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    outer, state.scope = state.scope, signature.scope(binder)
+    try:
+        result = signature.function(*args, **kwargs)
+        signature.check_result(binder, result)
+        return result
+    finally:
+        state.scope = outer
 
 
 def make_contract(decorator: str, function: Any, where: str) -> Contract:

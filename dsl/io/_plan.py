@@ -13,7 +13,7 @@ from dsl._core.records import assemble, field_defaults, is_record_class
 from dsl._core.tensor import TensorBase
 from dsl._signatures.binding import Binder
 from dsl._signatures.namespace import Namespace
-from dsl._signatures.reading import Declared, read_record, read_type
+from dsl._signatures.reading import Declared, read_fields, read_record, read_type
 from dsl._signatures.shapes import Axis
 from dsl._signatures.types import (
     NONE,
@@ -184,7 +184,7 @@ class Plan:
         return Node() if self._contents.is_positional else self._contents.node(name)
 
     def _typed(self, name: str, type_: Type, names: Namespace, default: Any = ABSENT, size: Any = None) -> Build:
-        node = self._node(name)
+        (type_, names), node = names.open(type_), self._node(name)
         is_empty = not (node.children or node.entry)
         is_saved = node.entry is not None and node.entry.is_static
         if isinstance(type_, ArrayType):
@@ -230,7 +230,8 @@ class Plan:
 
     def _record(self, name: str, type_: RecordType, outer: Namespace, node: Node) -> Build:
         cls = next((c for c in reversed([*family(type_.cls)]) if node.note == {"class": c.__name__}), type_.cls)
-        record, type_ = self._enter(name, cls), dataclasses.replace(type_, cls=cls)
+        self._enter(name, cls)
+        record = read_fields(type_ := dataclasses.replace(type_, cls=cls))
         record.validate(record.linkable | outer.named)
         is_bare = not name and type_ == RecordType(cls)
         names = Namespace.outermost(record) if is_bare else outer.enter(type_, name or cls.__name__)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from dsl._core.tensor import TensorBase
-from dsl._signatures.binding import show_type
+from dsl._signatures.types import show_type
 from dsl._sizes.expressions import evaluate
 from dsl.io._errors import quoted
 from dsl.io._faults import Faults, suggest

@@ -173,7 +173,7 @@ def suits(type_: Type, value: Any) -> bool:
             return isinstance(value, tuple | list) and len(value) == len(items) and all(map(suits, items, value))
         case CollectionType(item, "dict"):
             return isinstance(value, dict) and all(suits(item, each) for each in value.values())
-        case CollectionType(item, "list" | "tuple"):
+        case CollectionType(item, "list" | "tuple" | "sequence" | "iterable"):
             return isinstance(value, tuple | list | str) and all(suits(item, each) for each in value)
         case FunctionType():
             return callable(value)

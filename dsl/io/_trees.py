@@ -13,7 +13,7 @@ import numpy as np
 from dsl._core.records import assemble, field_names, is_record_class
 from dsl._core.tensor import TensorBase
 from dsl._signatures.reading import read_type
-from dsl._signatures.types import ArrayType, OtherType, RecordType, Type, parts
+from dsl._signatures.types import ArrayType, OtherType, RecordType, Type, VariableType, parts
 
 
 def join(name: str, step: object) -> str:
@@ -42,7 +42,11 @@ def is_structured(type_: Type) -> bool:
 
 def is_static_scalar(value: object, declared: Type) -> bool:
     """Whether a NumPy scalar stands for a Python one, as in a field of type `float`."""
-    return isinstance(value, np.generic) and not isinstance(declared, OtherType) and not is_structured(declared)
+    return (
+        isinstance(value, np.generic)
+        and not isinstance(declared, OtherType | VariableType)
+        and not is_structured(declared)
+    )
 
 
 def as_annotation(value: object) -> Type | None:

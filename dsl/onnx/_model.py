@@ -11,7 +11,7 @@ import onnx
 from dsl._core.frames import boundary
 from dsl._core.sizes import describe
 from dsl._ops import Tensor
-from dsl._signatures.binding import show_type
+from dsl._signatures.types import show_type
 from dsl.onnx._errors import ModelError, printable
 from dsl.onnx._program import Program
 from dsl.onnx._reading import inlined, load_external_data, read_proto

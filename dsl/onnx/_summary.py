@@ -9,7 +9,7 @@ from typing import Any
 
 import onnx
 
-from dsl._signatures.binding import show_type
+from dsl._signatures.types import show_type
 from dsl.onnx._errors import ModelError, printable
 from dsl.onnx._graph import all_nodes
 from dsl.onnx._protos import opsets_of

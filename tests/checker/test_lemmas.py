@@ -8,9 +8,18 @@ from jaxtyping import Float, Shaped
 
 import dsl
 from dsl import Tensor
+from dsl._checker.driver import Check
+from dsl._checker.plan.enumerating import plan_signature
+from dsl._wrappers.checking import find_contract
 
 Vector = Float[Tensor, "n"]
 traces = []
+
+
+def prove(function):
+    """As a first call does. `dsl.check` traces the usual case whole, for the warnings."""
+    check = Check(signature := find_contract(function).signature(), is_thorough=False)
+    return check.report(lambda: plan_signature(signature, check.subject.reach, check.evidence))
 
 
 @dsl.typed(where="n % 2 == 0, n <= m", prove=False)
@@ -37,7 +46,7 @@ def test_calls_that_differ_only_in_names_are_traced_once():
 
     traces.clear()
 
-    assert dsl.check(caller).verdict == "proved"
+    assert prove(caller).verdict == "proved"
     assert sum(type(size) is not int for (size,) in traces) == 1
 
 
@@ -46,7 +55,7 @@ def test_what_one_call_assumed_is_not_assumed_for_another():
     def caller(x: Float[Tensor, "a"], y: Float[Tensor, "b"], z: Float[Tensor, "c"]) -> Float[Tensor, "c"]:
         return padded(x, z) + padded(y, z)
 
-    sizes = dsl.check(caller).diagnostics[0].counterexample
+    sizes = prove(caller).diagnostics[0].counterexample
 
     assert sizes["b"] > sizes["c"]
 
@@ -56,7 +65,7 @@ def test_a_branch_in_the_callee_is_followed_for_each_caller():
     def caller(x: Float[Tensor, "a"], y: Float[Tensor, "b"]) -> Float[Tensor, "a+b"]:
         return dsl.concat([tail(x), tail(y)])
 
-    assert dsl.check(caller).diagnostics[0].counterexample["b"] >= 100
+    assert prove(caller).diagnostics[0].counterexample["b"] >= 100
 
 
 def test_a_callee_that_changes_its_argument_is_run_each_time():
@@ -65,7 +74,7 @@ def test_a_callee_that_changes_its_argument_is_run_each_time():
         grow(first), grow(second)
         return dsl.concat(first + second)
 
-    assert dsl.check(caller).verdict == "proved"
+    assert prove(caller).verdict == "proved"
 
 
 @jax.jit
@@ -84,7 +93,7 @@ def test_what_jax_cached_earlier_is_not_taken_for_general():
         cached(x.array), through_the_cache(x)
         return through_the_cache(y)
 
-    assert dsl.check(caller).diagnostics[0].counterexample["b"] == 3
+    assert prove(caller).diagnostics[0].counterexample["b"] == 3
 
 
 def test_the_caller_of_a_refuted_function_is_not_proved():
@@ -108,7 +117,7 @@ def test_a_precondition_that_the_callee_never_met_does_not_cost_a_second_trace()
 
     traces.clear()
 
-    assert dsl.check(caller).verdict == "proved"
+    assert prove(caller).verdict == "proved"
     assert sum(type(size) is not int for (size,) in traces) == 1
 
 
@@ -129,23 +138,7 @@ def test_a_call_that_passed_says_nothing_of_its_gradient():
     def caller(x: Vector) -> Vector:
         return same(x) + dsl.grad(lambda y: same(y).sum())(x)
 
-    assert dsl.check(caller).diagnostics[0].counterexample["n"] > 100
-
-
-def test_the_first_call_of_a_compiled_function_does_not_trace_its_callee_twice():
-    @dsl.typed
-    def callee(x: Vector) -> Vector:
-        traces.append(x.shape)
-        return -x
-
-    @dsl.jit
-    def caller(x: Vector) -> Vector:
-        return callee(x)
-
-    traces.clear()
-
-    assert caller(dsl.ones((2,))).tolist() == [-1.0, -1.0]
-    assert sum(type(size) is not int for (size,) in traces) == 1
+    assert prove(caller).diagnostics[0].counterexample["n"] > 100
 
 
 def test_a_callee_that_is_proved_first_still_asks_the_next_for_its_precondition():
@@ -176,7 +169,7 @@ def test_a_reshape_that_one_call_justified_is_counted_again_for_the_next():
         laid_out_as(x, y)
         return laid_out_as(x, z)
 
-    sizes = dsl.check(caller).diagnostics[0].counterexample
+    sizes = prove(caller).diagnostics[0].counterexample
 
     assert sizes["a"] * sizes["b"] != sizes["e"] * sizes["f"]
 
@@ -192,7 +185,7 @@ def test_a_weakly_typed_result_stays_weak():
         twos(x)
         return Tensor(twos(x).array * x.array)
 
-    assert dsl.check(caller).diagnostics[0].code == "result-dtype"
+    assert prove(caller).diagnostics[0].code == "result-dtype"
 
 
 @dsl.typed(where="n % parts == 0", prove=False)
@@ -208,5 +201,5 @@ def test_a_reshape_that_a_callees_own_precondition_justifies_costs_no_further_tr
 
     traces.clear()
 
-    assert dsl.check(caller).verdict == "proved"
+    assert prove(caller).verdict == "proved"
     assert sum(type(size) is not int for (size,) in traces) == 2  # `n` is built as a multiple of `a`, and of no other

@@ -265,8 +265,8 @@ def test_extra_cases_are_linear_in_the_lists_and_none_for_one(monkeypatch):
     def four(a: Vectors, b: Vectors, c: Vectors, d: Vectors) -> Vector:
         return a[0]
 
-    uneven, check_case = [], driver.check_case
-    monkeypatch.setattr(driver, "check_case", lambda s, case: uneven.extend(case.apart) or check_case(s, case))
+    uneven, explore = [], driver.explore
+    monkeypatch.setattr(driver, "explore", lambda s, case: uneven.extend(case.choices.apart) or explore(s, case))
 
     assert (verdict(one), len(uneven)) == ("proved", 0)
     assert (verdict(four), len(uneven)) == ("proved", 8)

@@ -1,4 +1,4 @@
-"""A function that is refuted never runs, though its caller is right and its proof waits for the caller's trace."""
+"""A function that is refuted never runs, though its caller is right."""
 
 import functools
 from concurrent.futures import ThreadPoolExecutor

@@ -1,6 +1,6 @@
 """Choosing the shape and the dtype of each array in a case."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -11,16 +11,16 @@ from dsl._checker.case import Build, CannotBuild, Case, Extent, Guess
 from dsl._ops import Tensor
 from dsl._signatures.namespace import DTypeVariable, Namespace
 from dsl._signatures.shapes import Axis
-from dsl._signatures.types import (
-    ArrayType,
-)
-from dsl._sizes.expressions import Expr, names_in
+from dsl._signatures.types import ArrayType
+from dsl._sizes.expressions import Expr, evaluate, holds, names_in
 from typeclasses import bool_, c64, f32, i32, string, u32
 from typeclasses._elements import ELEMENTS, dtype_name
 from typeclasses._sets import members
 
 Option = TypeVar("Option")
 
+LENGTH = "length of every list"
+FREE_RANK = "rank of ..."
 _USUAL = (f32, i32, u32, c64, bool_)
 
 
@@ -42,23 +42,27 @@ class ArrayPlanner:
             pick = self._picks[position] if position < len(self._picks) else self._preset.get(label, 0)
             self.picked[label] = min(pick, len(options) - 1)
             self.counts.append(len(options))
-            self.case.choices[label] = show(options[self.picked[label]])
+            self.case.choices.taken[label] = show(options[self.picked[label]])
             if self.picked[label]:
-                self.case.unusual[label] = self.case.choices[label]
+                self.case.choices.unusual[label] = self.case.choices.taken[label]
             if minor:
-                self.case.minor.add(label)
+                self.case.choices.minor.add(label)
         return options[min(self.picked[label], len(options) - 1)]
+
+    def choose_alone(self, label: str, options: Mapping[str, Option], advice: str) -> Option:
+        """A choice whose other options most code was never meant for. A failure with one is no fault."""
+        self.case.choices.alone.add(label)
+        name = self.choose(label, list(options), str, minor=True)
+        if label in self.case.choices.unusual:
+            self.case.guesses.append(Guess(advice, is_gap=False))
+        return options[name]
 
     def _extent(self, name: str, shared: Extent) -> int:
         """Extents share one choice, or their number would multiply the cases. Later cases set each apart in turn."""
-        value = self.case.apart.get(name, shared.value)
+        value = self.case.choices.apart.get(name, shared.value)
         others = tuple(other for other in shared.others if other != value)
-        self.case.extents[name] = shared._replace(value=value, others=others)
+        self.case.choices.extents[name] = shared._replace(value=value, others=others)
         return value
-
-    def _declare(self, expr: Expr) -> None:
-        for name in names_in(expr):
-            self.case.names.setdefault(name, 1)
 
     def _plan_array(self, type_: ArrayType, path: str, names: Namespace) -> Build:
         if type_.kind == "numpy":
@@ -74,8 +78,8 @@ class ArrayPlanner:
             # In existing code `_` and `...` mostly mean "whatever fits", and are no promise for all sizes.
             if axis.size is None and (self._is_plain_jax or not type_.has_shape):
                 is_batch = axis.variadic and len(axes) > 1
-                self.case.unnamed |= dict.fromkeys(map(str, sizes), path if is_batch else None)
-                self.case.has_free_rank |= axis.variadic and not is_batch
+                self.case.loose.unnamed |= dict.fromkeys(map(str, sizes), path if is_batch else None)
+                self.case.loose.has_free_rank |= axis.variadic and not is_batch
         self.case.arrays.append((shape, self._plan_dtype(type_, path, names)))
         index, wrap = len(self.case.arrays) - 1, Tensor if type_.kind == "tensor" else lambda array: array
         return lambda inputs: wrap(inputs.arrays[index])
@@ -85,7 +89,7 @@ class ArrayPlanner:
         if axis.variadic:
             sizes = self._plan_variadic(axis, path)
         for size in sizes:
-            self._declare(size)
+            self.case.declare(size)
             self.case.facts.append((">=", size, 0))
         if axis.broadcasts and sizes and self.choose(f"{axis} of {path}", ("full", "1"), str, minor=False) == "1":
             return [1] * len(sizes)
@@ -116,7 +120,7 @@ class ArrayPlanner:
         allowed = [element for element in listed if type_.in_category(element.dtype) and element is not string]
         allowed.sort(key=lambda element: (*_USUAL, element).index(element))
         if not allowed:
-            if type_.category_dtypes == ("prng_key",):
+            if type_.is_key:
                 return jax.eval_shape(jax.random.key, 0).dtype
             if dtype_set is Any and hasattr(jnp, str((type_.category_dtypes or [""])[0])):
                 return np.dtype(getattr(jnp, str((type_.category_dtypes or [""])[0])))
@@ -124,9 +128,23 @@ class ArrayPlanner:
             raise CannotBuild(f"`{path}` is {type_}, {cause}")
         if not variable.is_private if variable else dtype_set is not Any and allowed[1:]:
             label = variable.name if variable else f"dtype of {self._group or path}"
-            self.case.of_dtypes.add(label)
+            self.case.choices.of_dtypes.add(label)
             return self.choose(label, allowed, dtype_name, minor=True).dtype
         if allowed[1:]:
             label = variable.variable.__name__ if variable else type_.category
-            self.case.choices.setdefault(label, dtype_name(allowed[0]))
+            self.case.choices.taken.setdefault(label, dtype_name(allowed[0]))
         return allowed[0].dtype
+
+
+def size_of(size: Expr) -> Build:
+    return lambda inputs: evaluate(size, inputs.sizes)
+
+
+def admitted_empty(condition: Expr) -> list[str]:
+    """The names that a condition lets be 0 in so many words. `n % 2 == 0` and `n <= 4` do not."""
+    match condition:
+        case ("or" | "and", left, right):
+            return admitted_empty(left) + admitted_empty(right)
+        case (">=" | ">" | "==", str(name), bound) | ("<=" | "<" | "==", bound, str(name)) if not names_in(bound):
+            return [name] if holds(condition, {name: 0}) else []
+    return []

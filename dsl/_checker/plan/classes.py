@@ -1,10 +1,13 @@
 """What the checker needs to know of a class in order to make an instance."""
 
+import dataclasses
 import inspect
 import typing
+from collections.abc import Collection
 from typing import Any
 
 from dsl._checker.case import InitFailed
+from dsl._compat.raising import needs_values
 from dsl._core.records import assemble
 
 _STAND_INS = 6
@@ -22,15 +25,25 @@ def is_abstract(cls: Any) -> bool:
 
 def stand_ins(cls: type, method: str) -> list[type]:
     """Concrete classes from an abstract one's package that leave a method as it is, the simplest to make first."""
-    family = [cls]
-    for member in family:
-        subclasses: list[type] = type.__subclasses__(member)
-        family += [sub for sub in subclasses if sub not in family]
-    package = cls.__module__.partition(".")[0]
+    family, package = _family(cls), cls.__module__.partition(".")[0]
     near = (sub for sub in family if sub.__module__.partition(".")[0] == package and not is_abstract(sub))
     kept = inspect.getattr_static(cls, method, None)
     fitting = (sub for sub in near if inspect.getattr_static(sub, method, None) is kept)
     return sorted(fitting, key=_required_arguments)[:_STAND_INS]
+
+
+def overriding_subclass(cls: type, names: Collection[str]) -> type | None:
+    """A subclass that has its own version of a member with one of these names, or of `__call__`."""
+    members = [name for name in ("__call__", *names) if name == "__call__" or not name.startswith("__")]
+    return next((sub for sub in _family(cls)[1:] if any(n in vars(sub) and n in dir(cls) for n in members)), None)
+
+
+def _family(cls: type) -> list[type]:
+    family = [cls]
+    for member in family:
+        subclasses: list[type] = type.__subclasses__(member)
+        family += [sub for sub in subclasses if sub not in family]
+    return family
 
 
 def _required_arguments(cls: Any) -> int:
@@ -38,14 +51,23 @@ def _required_arguments(cls: Any) -> int:
     return sum(p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in parameters)
 
 
-def check_fields(cls: type, fields: dict[str, Any]) -> None:
-    """Let a dataclass or an Equinox module refuse fields that do not go together."""
-    for name in ("__post_init__", "__check_init__"):
-        try:
-            if hasattr(cls, name):
-                getattr(assemble(cls, fields), name)()
-        except Exception as error:
-            raise InitFailed(f"{cls.__name__}.{name} raised {type(error).__name__}: {error}") from error
+def has_validator(cls: type) -> bool:
+    return hasattr(cls, "__post_init__") or hasattr(cls, "__check_init__")
+
+
+def instance_of(cls: type, fields: dict[str, Any], validates: bool) -> Any:
+    """A record with these fields. With `validates`, its class may refuse them, or derive some from the others."""
+    instance = assemble(cls, fields)
+    if not validates or not dataclasses.is_dataclass(cls) or not has_validator(cls):
+        return instance
+    try:
+        if not has_python_init(cls):
+            return cls(**{field.name: fields[field.name] for field in dataclasses.fields(cls) if field.init})
+        getattr(instance, "__check_init__", lambda: None)()
+    except Exception as error:
+        if not needs_values(error):
+            raise InitFailed(f"{cls.__name__} raised {type(error).__name__}: {error}") from error
+    return instance
 
 
 def construct(cls: type, /, **arguments: Any) -> Any:

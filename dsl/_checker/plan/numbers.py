@@ -1,65 +1,82 @@
 """Plain ints and floats: unknown in a proof, and given values where that fails."""
 
+import dataclasses
 from typing import Any
 
-from dsl._checker.case import Case, Guess
-from dsl._checker.trace.exploring import Explorer, Outcome
-from dsl._checker.trace.subject import Subject
+from dsl._checker.case import Case
+from dsl._checker.outcome import Attempt, Attempts, Failure
 from dsl._sizes.solver import constants_in
 
-_INTS = (3, 2, 1, 0, -1)
-_FLOATS = (0.5, 0.25, 0.75, 1.0, 2.0)
-
-
-def check_case(subject: Subject, case: Case) -> tuple[Explorer, Outcome]:
-    """Prove a case for all values of its plain numbers, or else test it at some."""
-    thorough = len(case.unusual) <= 1 and case.minor.isdisjoint(case.unusual) and not case.apart
-    options = values_for_numbers(case)
-    general = Explorer(subject, case, options[0], pinned=False, thorough=thorough)
-    unpinned = general.explore()
-    if not options[0] or unpinned.fault or unpinned.is_proof:
-        return general, unpinned
-    tried: list[tuple[Explorer, Outcome]] = []
-    for numbers in options:
-        explorer = Explorer(subject, case, numbers, pinned=True, thorough=thorough)
-        outcome = explorer.explore()
-        outcome.obstacle = unpinned.obstacle or outcome.obstacle
-        is_hopeless = outcome.blocker is not None and outcome.blocker.failure.needs_values
-        if len(options) == 1 or is_hopeless or (outcome.passed and not outcome.fault and not outcome.blocker):
-            if tried and (failed := tried[0][1].fault):
-                failing = f"fails at {_show(options[0])} ({failed.failure})"
-                outcome.obstacle = f"it was tested at {_show(numbers)}, and {failing}"
-            return explorer, outcome
-        tried.append((explorer, outcome))
-        # The values are our own guesses, so a fault counts only if it reads the same at each positive one.
-        texts = {outcome.fault and str(outcome.fault.symbolic or outcome.fault.failure) for _, outcome in tried}
-        if len(tried) == 3 and len(texts) == 1 and outcome.fault is not None:
-            return tried[0]
-    explorer, outcome = tried[0]
-    # Or if no value passes, and no size in the signature is fixed so that only one particular value could.
-    is_alike = all(o.fault and outcome.fault and o.fault.failure.is_like(outcome.fault.failure) for _, o in tried[:3])
-    is_fixed = any(constant > 3 for shape, _ in case.arrays for size in shape for constant in constants_in(size))
-    if outcome.fault is not None and (is_fixed or not is_alike or len(case.ints) > 1):
-        guessed = ", ".join(f"`{name}`" for name, default in (case.ints | case.floats).items() if default is None)
-        advice = f"no value that was tried for {guessed} fits all sizes; name a size in a shape or `where`"
-        case.guesses.insert(0, Guess(advice))
-        outcome.blocker, outcome.fault = outcome.fault, None
-    return explorer, outcome
-
-
-def _show(numbers: dict[str, Any]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in numbers.items())
+_GUESSES = ((3, 0.5), (2, 0.25), (1, 0.75), (0, 1.0), (-1, 2.0))
+_POSITIVE_GUESSES = 3
 
 
 def values_for_numbers(case: Case) -> list[dict[str, Any]]:
-    """Values for the plain ints and floats: their defaults, or else a few guesses."""
-    defaults = case.ints | case.floats
-    if None not in defaults.values():
-        return [defaults]
-    guessed = [name for name, default in case.ints.items() if default is None]
-    options = [
-        {name: (whole if name in case.ints else real) if value is None else value for name, value in defaults.items()}
-        for whole, real in zip(_INTS, _FLOATS, strict=True)
-    ]
-    options[0] |= {name: _INTS[0] + 2 * index for index, name in enumerate(guessed)}  # as `start` and `stop` differ
-    return options
+    """Their defaults, or else a few guesses. The numbers of the first one ascend, as `start` and `stop` do."""
+    defaults, guessed = case.ints | case.floats, case.guessed_numbers
+    options = [defaults | {name: whole if name in case.ints else real for name in guessed} for whole, real in _GUESSES]
+    options[0] |= {name: 3 + 2 * index for index, name in enumerate(n for n in guessed if n in case.ints)}
+    options[0] |= {name: 1 - 0.5 ** (index + 1) for index, name in enumerate(n for n in guessed if n in case.floats)}
+    return options if guessed else options[:1]
+
+
+def renumber(attempts: Attempts) -> Case | None:
+    """Give the numbers values if the proof could not leave them unknown, or other values if these did not pass."""
+    case, outcome = attempts[-1]
+    failure = outcome.failure
+    if case.has_unknown_numbers:
+        if outcome.is_proof or (failure and not rests_on_numbers(case, failure)):
+            return None
+        return dataclasses.replace(case, is_pinned=True, gaps=[*filter(None, [outcome.gap]), *case.gaps])
+    is_done = failure.error.needs_values if failure else outcome.passed
+    if not case.guessed_numbers or is_done or _fails_on_the_same_sizes(tried := guesses_tried(attempts)):
+        return None
+    others = values_for_numbers(case)[len(tried) :]
+    return dataclasses.replace(case, numbers=others[0]) if others else None
+
+
+def rests_on_numbers(case: Case, failure: Failure) -> bool:
+    """Whether a guessed number took part. It did not in a failure that the proof met while it was unknown."""
+    return bool(case.guessed_numbers) and (case.is_pinned or failure.symbolic is None)
+
+
+def guesses_tried(attempts: Attempts) -> list[Attempt]:
+    """The last attempt at each set of values."""
+    return list({(*attempt.case.numbers.values(),): attempt for attempt in attempts if attempt.case.is_pinned}.values())
+
+
+def fails_at_any_value(tried: list[Attempt]) -> bool:
+    """Whether a fault is the program's, though the numbers were guessed."""
+    if _fails_on_the_same_sizes(tried):
+        return True
+    if not _fails_alike(tried) or not all(outcome.fault for _, outcome in tried):
+        return False
+    # A fixed size, an unusual rank or a second int may leave just one value right, which we did not guess.
+    case = tried[0].case
+    is_fixed = any(constant > 3 for shape, _ in case.arrays for size in shape for constant in constants_in(size))
+    return not is_fixed and len(case.ints) <= 1 and case.choices.varies_only_options
+
+
+def _fails_alike(tried: list[Attempt]) -> bool:
+    faults = [outcome.fault for _, outcome in tried[:_POSITIVE_GUESSES]]
+    first = faults[0] if len(faults) == _POSITIVE_GUESSES else None
+    return first is not None and all(fault and first.error.is_like(fault.error) for fault in faults)
+
+
+def _fails_on_the_same_sizes(tried: list[Attempt]) -> bool:
+    claims = {outcome.fault and outcome.fault.claim for _, outcome in tried[:_POSITIVE_GUESSES]}
+    return _fails_alike(tried) and len(claims) == 1 and None not in claims
+
+
+def trace_a_float(attempts: Attempts) -> Case | None:
+    """If a compiled function fails, find out whether it needs the value of a float, and of which."""
+    case, outcome = attempts[-1]
+    if not case.jit_floats or case.guesses:
+        return None
+    if not case.is_bare:
+        failure, first = outcome.failure, attempts[0].case
+        if failure is None or (failure.symbolic and not failure.error.needs_values):
+            return None
+        return dataclasses.replace(case, is_bare=True, is_pinned=True, numbers=first.numbers, traced=())
+    left = case.jit_floats[case.jit_floats.index(case.traced[0]) + 1 :] if case.traced else case.jit_floats
+    return dataclasses.replace(case, traced=(left[0],)) if left and outcome.passed and not outcome.failure else None

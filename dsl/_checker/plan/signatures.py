@@ -3,17 +3,28 @@
 import contextlib
 import dataclasses
 import inspect
+import itertools
+import re
 from collections.abc import Collection, Sequence
-from typing import Any, TypeVar
+from types import CodeType
+from typing import Any
 
-from dsl._checker.assertions import asserted_divisors
-from dsl._checker.case import Build, CannotBuild, Case, Extent, Inputs
-from dsl._checker.plan.arrays import ArrayPlanner
-from dsl._checker.plan.classes import check_fields, construct, has_python_init, is_abstract, stand_ins
-from dsl._core.records import assemble, field_defaults, is_named_tuple, is_record_class
-from dsl._signatures.binding import show_type
+from dsl._checker.case import Build, CannotBuild, Case, Extent, Guess
+from dsl._checker.plan.arrays import LENGTH, ArrayPlanner, admitted_empty, size_of
+from dsl._checker.plan.classes import (
+    construct,
+    has_python_init,
+    has_validator,
+    instance_of,
+    is_abstract,
+    overriding_subclass,
+    stand_ins,
+)
+from dsl._checker.plan.numbers import values_for_numbers
+from dsl._compat.bytecode import assertions, steps_of
+from dsl._core.records import field_defaults, is_named_tuple, is_record_class
 from dsl._signatures.namespace import Namespace, field_path
-from dsl._signatures.reading import Declared, holds_arrays, read_record, read_type
+from dsl._signatures.reading import Declared, holds_arrays, is_static, read_fields
 from dsl._signatures.signature import Signature, read_signature
 from dsl._signatures.types import (
     INT,
@@ -31,15 +42,13 @@ from dsl._signatures.types import (
     UnionType,
     dimension_names,
     dtype_variables,
+    show_type,
 )
-from dsl._sizes.expressions import Expr, evaluate, holds, names_in
 from typeclasses._elements import element_of
 
 RANKS = (1, 0, 2)
 HIGHER_RANKS = (3, 4, 5)
 LENGTHS = (2, 1, 3)
-LENGTH = "length of every list"
-FREE_RANK = "rank of ..."
 _KEY = ArrayType("jax", (), category="Key", category_dtypes=("prng_key",))
 _WORDS = 6
 _NO_DEFAULT: Any = inspect.Parameter.empty
@@ -65,19 +74,27 @@ class Planner(ArrayPlanner):
         """The case that was planned, with some extents apart."""
         assert self._signature is not None
         planner = Planner((), self._ranks, self._groups, self._read)
-        planner._preset, planner.case.apart = self.picked, apart
-        planner.plan_call(self._signature)
-        return planner.case
+        planner._preset, planner.case.choices.apart = self.picked, apart
+        return planner.plan_signature(self._signature)
 
-    def plan_call(self, signature: Signature) -> None:
+    def plan_signature(self, signature: Signature) -> Case:
         self._sized_paths = set(signature.computed)
         self._signature, self._is_plain_jax = signature, not signature.uses_tensors
         if self._is_plain_jax:
-            self._divisors = asserted_divisors(signature.function.__code__)
+            self._divisors = _asserted_divisors(signature.body.__code__)
         self.case.arguments = self._plan_parameters(signature, signature.namespace, "")
-        self.case.shared_names = (self.case.init_names or set()).intersection(signature.declared.names)
+        self.case.loose.shared = (self.case.loose.of_init or set()).intersection(signature.declared.names)
         for name in self._sized_paths & self.case.names.keys():
             raise CannotBuild(f"the size `{signature.computed[name]}` is no `int` field; give that axis a name")
+        for _, unresolved in signature.declared.unresolved:
+            self.case.gaps.append(f"an annotation cannot be evaluated ({unresolved.unresolved})")
+        self.case.numbers = values_for_numbers(self.case)[0]
+        if names := dict.fromkeys(name.rpartition(".")[2] for name in self.case.numbers):
+            self.case.assumed.append(f"operators accept the value of {', '.join(names)}")
+        for cls in signature.classes:
+            if overriding := overriding_subclass(cls, self._read or ()):
+                self.case.assumed.append(f"no {cls.__name__} is of a subclass such as {overriding.__name__}")
+        return self.case
 
     def _plan_parameters(self, signature: Signature, names: Namespace, prefix: str) -> dict[str, Build]:
         builds: dict[str, Build] = {}
@@ -85,11 +102,13 @@ class Planner(ArrayPlanner):
         for index, (name, parameter) in enumerate(signature.python.parameters.items()):
             type_ = signature.declared.types[name]
             if index == 0 and owner is not None and owner.receiver != "nothing":
-                if owner.receiver == "class" or signature.name.endswith(".__init__"):
+                if owner.receiver == "class" or signature.is_init:
                     builds[name] = _constant(owner.cls)
                     continue
                 type_ = RecordType(owner.cls, is_self=True)
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD) and not holds_arrays(type_):
+                if any(step[:2] == ("local", name) for step in steps_of(signature.body.__code__)):
+                    self.case.gaps.append(f"it was checked with nothing in `{prefix}{name}`")
                 continue
             if parameter.default is None and holds_arrays(type_) and not isinstance(type_, UnionType):
                 type_ = UnionType((type_, NONE))
@@ -102,21 +121,23 @@ class Planner(ArrayPlanner):
 
     def _assume(self, scope: Declared, names: Namespace) -> None:
         for condition in map(names.resolve, scope.conditions):
-            self._declare(condition)
+            self.case.declare(condition)
             self.case.facts.append(condition)
-            self.case.names |= dict.fromkeys(_admitted_empty(condition), 0)
+            self.case.names |= dict.fromkeys(admitted_empty(condition), 0)
 
     def _plan_entry(self, scope: Declared, name: str, type_: Type, path: str, names: Namespace, default: Any) -> Build:
         if name in scope.int_entries and (name in names.named or path in self._sized_paths or path in self._divisors):
             size = names.resolve(name)
-            self._declare(size)
+            self.case.declare(size)
+            if type(default) is int and default == 0 and isinstance(size, str):
+                self.case.names[size] = 0
             if path in self._sized_paths:
                 self._sized_paths.remove(path)
-                self._declare(path)
+                self.case.declare(path)
                 self.case.facts.append(("==", path, size))
             if isinstance(type_, UnionType) and self.choose(path, ("int", "None"), str, minor=False) == "None":
                 return _constant(None)
-            return lambda inputs: evaluate(size, inputs.sizes)
+            return size_of(size)
         try:
             return self.plan(type_, path, names, default)
         except CannotBuild:
@@ -127,6 +148,7 @@ class Planner(ArrayPlanner):
             return _constant(default)
 
     def plan(self, type_: Type, path: str, names: Namespace, default: Any = _NO_DEFAULT) -> Build:
+        type_, names = names.open(type_)
         match type_:
             case ArrayType():
                 return self._plan_array(type_, path, names)
@@ -148,14 +170,12 @@ class Planner(ArrayPlanner):
                 (self.case.ints if cls is int else self.case.floats)[path] = (
                     default if type(default) in (int, cls) else None
                 )
-                if cls is float and all(is_named_tuple(r) or issubclass(r, dict) for r in self._records):
-                    self.case.bare_floats.append(path)
+                if cls is float and self._is_traced_by_jit(path):
+                    self.case.jit_floats.append(path)
                 return lambda inputs: inputs.numbers[path]
             case ScalarType(cls) if cls is str and default is _NO_DEFAULT:
                 self.case.guess(f"the values of `{path}` were guessed; a Literal would name them")
                 return _constant(self.choose(path, self._words() or ["text"], repr, minor=False))
-            case OtherType(TypeVar(__bound__=type() as cls)):
-                return self.plan(read_type(cls, {}), path, names, default)
             case OtherType(annotation, None) if has_python_init(annotation) or is_abstract(annotation):
                 return self._plan_instance(RecordType(annotation), path, names)
             case OtherType(annotation, str(cause)):
@@ -170,6 +190,16 @@ class Planner(ArrayPlanner):
                 raise CannotBuild(f"`{path}` is a function; give it a default, or check a caller")
         raise CannotBuild(f"no `{_name_of(type_)}` can be built for `{path}`; give it a default, or check a caller")
 
+    def _is_traced_by_jit(self, path: str) -> bool:
+        """A default that is left alone is not, and neither is a static field or a NamedTuple of settings."""
+        signature = self._signature
+        if signature is None or not signature.is_compiled:
+            return False
+        parameter = signature.python.parameters.get(re.split(r"\W", path)[0])
+        is_passed = parameter is not None and parameter.default is parameter.empty
+        is_leaf = all(is_named_tuple(cls) or issubclass(cls, dict) for cls in self._records)
+        return is_passed and is_leaf and not is_static(signature.declared.types[parameter.name], floats=False)  # type: ignore[union-attr]
+
     def _may_be_read(self, field: str) -> bool:
         return self._read is None or any(name in self._read for name in (field, "getattr", "vars"))
 
@@ -182,11 +212,17 @@ class Planner(ArrayPlanner):
     def _plan_union(self, union: UnionType, path: str, names: Namespace, default: Any) -> Build:
         options = list(union.options)
         arrays = [option for option in options if isinstance(option, ArrayType) and option.kind != "numpy"]
-        if any(array.category == "Key" for array in arrays):  # the raw forms of a key are not data
-            arrays = [array for array in arrays if array.category == "Key"]
-            options = [option for option in options if not isinstance(option, ArrayType) or option in arrays]
-        if arrays and any(isinstance(option, ArrayType) and option.kind == "numpy" for option in options):
-            options = [option for option in options if option in arrays or option == NONE]  # ArrayLike
+        if any(array.is_key for array in arrays):  # the raw forms of a key are not data
+            options = [option for option in options if not isinstance(option, ArrayType) or option.is_key]
+        if arrays and (on_host := [o for o in options if isinstance(o, ArrayType) and o.kind == "numpy"]):
+            numbers = {o.cls.__name__: o for o in options if isinstance(o, ScalarType) and o.cls in (int, float)}
+            if all(option.axes in [array.axes for array in arrays] for option in on_host):  # ArrayLike
+                self.case.assumed.append(f"{path} is no NumPy array")
+            else:
+                self.case.gaps.append(f"`{path}` was not checked as a NumPy array, which cannot be traced")
+            advice = f"`{path}` may be a Python number; convert it with `jnp.asarray`"
+            number = self.choose_alone(f"kind of {path}", {"array": None, **numbers}, advice) if numbers else None
+            options = [number] if number else [option for option in options if option in arrays or option == NONE]
         buildable = [option for option in dict.fromkeys(options) if not isinstance(option, OtherType | FunctionType)]
         if len(buildable) < len(set(options)):
             self.case.gaps.append(f"`{path}` was checked only at the options that can be built")
@@ -218,7 +254,11 @@ class Planner(ArrayPlanner):
         is_loose = any(map(has_python_init, self._records))  # an `__init__` may make its lists to match
         length = self._extent(f"len({path})", Extent(LENGTH, path, length, LENGTHS, is_loose))
         builds = [self.plan(type_.item, f"{path}[{index}]", names) for index in range(length)]
-        container = list if type_.kind == "list" else tuple
+        container: Any = tuple if type_.kind == "tuple" else list
+        if type_.kind in ("sequence", "iterable"):
+            advice = f"`{path}` may be a tuple; annotate it as a `list`, or convert it"
+            container = self.choose_alone("kind of every sequence", {"list": list, "tuple": tuple}, advice)
+            self.case.assumed += [f"{path} is a list or a tuple"] if type_.kind == "iterable" else []
         return lambda inputs: container(build(inputs) for build in builds)
 
     def _plan_instance(self, type_: RecordType, path: str, names: Namespace) -> Build:
@@ -250,7 +290,7 @@ class Planner(ArrayPlanner):
         raise CannotBuild(f"`{path}` is of the abstract class {type_.cls.__name__}; check a concrete one")
 
     def _plan_fields(self, type_: RecordType, path: str, names: Namespace) -> Build:
-        record, defaults, builds = read_record(type_.cls), field_defaults(type_.cls), {}
+        record, defaults, builds = read_fields(type_), field_defaults(type_.cls), {}
         outer = self._group
         for name, field in record.types.items():
             is_deep = len(self._records) > 1 or path.endswith("]")
@@ -259,20 +299,12 @@ class Planner(ArrayPlanner):
             builds[name] = self._plan_entry(record, name, field, place, names, defaults.get(name, _NO_DEFAULT))
         self._group = outer
         if self._is_plain_jax:
-            self.case.owners |= {
+            self.case.loose.owners |= {
                 names.prefix + n: type_.cls for n in record.names if names.prefix and n not in names.links
             }
         self._assume(record, names)
-        is_uneven = sum(e.path.startswith(field_path(type_, path, "")) for e in self.case.extents.values()) > 1
-        is_checked = is_uneven and bool(self.case.apart)
-
-        def build_record(inputs: Inputs) -> Any:
-            fields = {name: build(inputs) for name, build in builds.items()}
-            if is_checked:
-                check_fields(type_.cls, fields)
-            return assemble(type_.cls, fields)
-
-        return build_record
+        self.case.has_validators |= has_validator(type_.cls)
+        return lambda inputs: instance_of(type_.cls, {n: b(inputs) for n, b in builds.items()}, inputs.validates)
 
     def _plan_by_init(self, cls: type, type_: RecordType, path: str) -> Build:
         prefix = "" if type_.is_self else f"{path}."
@@ -293,13 +325,16 @@ class Planner(ArrayPlanner):
         names = dataclasses.replace(signature.namespace, named=signature.namespace.named.union(sizes), prefix=prefix)
         kept = [p for p in parameters if p.default is p.empty or p.name in names.named]
         signature = dataclasses.replace(signature, python=signature.python.replace(parameters=kept))
-        before = set(self.case.names)
+        before, options = set(self.case.names), set(self.case.choices.unusual) | self.case.choices.minor
         try:
             builds = self._plan_parameters(signature, names, f"{cls.__name__}.")
         except CannotBuild as error:
             raise CannotBuild(f"no {cls.__name__} can be built for `{path}`: in `__init__`, {error}") from None
         named = (set(self.case.names) - before) | {prefix + size for size in sizes}
-        self.case.init_names = named | (self.case.init_names or set())
+        self.case.loose.of_init = named | (self.case.loose.of_init or set())
+        self.case.loose.init_ints |= {prefix + size for size in sizes if size not in signature.declared.names}
+        for label in self.case.choices.unusual.keys() - options - self.case.choices.minor:
+            self.case.guesses.append(Guess(f"`{label}` was taken for {self.case.choices.taken[label]}", is_gap=False))
         self.case.gaps += [
             f"`{cls.__name__}.{p.name}` was checked only at its default" for p in parameters if p not in kept
         ]
@@ -317,17 +352,18 @@ def _fields_suffice(type_: RecordType, names: Namespace) -> bool:
         trial._plan_fields(type_, "trial", names)
     except CannotBuild:
         return False
-    return not (trial.case.guesses or trial.case.ints or trial.case.init_names is not None or trial.case.gaps)
+    return not (trial.case.guesses or trial.case.ints or trial.case.loose.of_init is not None or trial.case.gaps)
 
 
-def _admitted_empty(condition: Expr) -> list[str]:
-    """The names that a condition lets be 0 in so many words. `n % 2 == 0` and `n <= 4` do not."""
-    match condition:
-        case ("or" | "and", left, right):
-            return _admitted_empty(left) + _admitted_empty(right)
-        case (">=" | ">" | "==", str(name), bound) | ("<=" | "<" | "==", bound, str(name)) if not names_in(bound):
-            return [name] if holds(condition, {name: 0}) else []
-    return []
+def _asserted_divisors(code: CodeType) -> frozenset[str]:
+    """The ints that an `assert` divides by, as `heads` in `d % self.heads == 0`: a precondition makes them sizes."""
+    divisors = set()
+    for steps in assertions(code):
+        for end in (index for index, step in enumerate(steps) if step.kind == "%"):
+            fields = list(itertools.takewhile(lambda step: step.kind == "attribute", reversed(steps[:end])))
+            path = [str(step.argument) for step in steps[end - len(fields) - 1 : end]]
+            divisors |= {".".join(path), ".".join(path[1:])}  # the fields of `self` go by their own names
+    return frozenset(divisors)
 
 
 def _is_key(signature: Signature, name: str) -> bool:

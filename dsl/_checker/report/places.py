@@ -4,9 +4,11 @@ import itertools
 import linecache
 import os
 import re
+from collections.abc import Collection
 from types import CodeType
 from typing import NamedTuple
 
+from dsl._checker.report.diagnostics import Diagnostic
 from dsl._checker.report.render import cell_place
 from dsl._compat.frames import Site
 
@@ -34,9 +36,11 @@ class Place(NamedTuple):
         *first, last = self.lines
         return "".join((*first, last[:end]))[start:]
 
-    def ignores(self, code: str) -> bool:
-        """Whether a `# dsl: ignore[code]` comment is on one of the lines."""
-        return any(code in ignored_codes(line) for line in self.lines)
+
+def is_ignored(diagnostic: Diagnostic, codes: Collection[str] = ()) -> bool:
+    """Whether its code is among these, or in a `# dsl: ignore[code]` comment on one of its lines."""
+    lines = Place(diagnostic.file, diagnostic.line, diagnostic.span).lines
+    return diagnostic.code in codes or any(diagnostic.code in ignored_codes(line) for line in lines)
 
 
 def ignored_codes(line: str) -> list[str]:

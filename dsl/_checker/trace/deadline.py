@@ -33,11 +33,16 @@ def _nowhere() -> int:
     return os.open(os.devnull, os.O_WRONLY)
 
 
+def _is_alarm_in_use() -> bool:
+    """Python cannot put back a handler that was installed from C."""
+    return bool(signal.getitimer(signal.ITIMER_REAL)[0]) or signal.getsignal(signal.SIGALRM) is None
+
+
 @contextlib.contextmanager
 def deadline(seconds: float | None = None) -> Iterator[None]:
     """Raise `TimedOut` in the block. Only the main thread gets signals, and a timer already set is left alone."""
     is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or not hasattr(signal, "setitimer") or signal.getitimer(signal.ITIMER_REAL)[0]:
+    if not is_main or not hasattr(signal, "setitimer") or _is_alarm_in_use():
         yield
         return
 
@@ -56,7 +61,7 @@ def deadline(seconds: float | None = None) -> Iterator[None]:
         yield
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous or signal.SIG_DFL)
+        signal.signal(signal.SIGALRM, previous)
         if limit.ends_process:
             faulthandler.cancel_dump_traceback_later()
         if expiries and not isinstance(sys.exception(), TimedOut):  # swallowed: what followed is our doing

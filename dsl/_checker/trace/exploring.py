@@ -1,298 +1,191 @@
-"""Checking one case: every way through its branches on sizes, with witnesses where the proof cannot go."""
+"""Tracing one case: every way through its branches on sizes, and concrete sizes where the proof cannot go."""
 
 import collections
 import dataclasses
 import itertools
-import re
 from collections.abc import Iterable
-from typing import Any, NamedTuple
 
-from dsl._checker import lint
-from dsl._checker.blind_spots import blind_spot
-from dsl._checker.case import Case
+import jax
+
+from dsl._checker.case import Case, Sizes
 from dsl._checker.ir.sizing import Sizing
 from dsl._checker.ir.sources import user_codes
-from dsl._checker.pairing import is_stated
+from dsl._checker.outcome import Error, Failure, Kind, Outcome
 from dsl._checker.report.places import place_of
-from dsl._checker.trace.failures import Failure, Kind, failure_of
+from dsl._checker.trace.blind_spots import blind_spot
 from dsl._checker.trace.path import SymbolicPath, TooManyBranches
 from dsl._checker.trace.subject import Subject
-from dsl._checker.trace.tracing import Trace, has_indexing
-from dsl._checker.trace.witnesses import Sizes, admitted, is_generic, witnesses
+from dsl._checker.trace.tracing import Trace, trace
+from dsl._checker.trace.witnesses import admitted, find_claim, witnesses
+from dsl._compat.frames import Site
 from dsl._compat.symbolic import SizeAsNumber
-from dsl._sizes.expressions import Expr, names_in
-from dsl._sizes.polynomials import expand
+from dsl._sizes.expressions import Expr
 from dsl._sizes.solver import Undecided
 from dsl._sizes.space import Space, primes
-from typeclasses import TensorTypeError
 
 MAX_PATHS = 64
-_WITNESSES = 80
-"""After this many for one function, each further path or case gets only a few."""
 _PATHS_WITHOUT_PROOF = 16
+_WITNESSES, _FEW_WITNESSES = 80, 3
 _GENERIC_TRACES = 2
+_OF_SYMBOLS = (SizeAsNumber, jax.errors.InconclusiveDimensionOperation)
 
 
-class Seen(NamedTuple):
-    """A failure at concrete sizes."""
-
-    failure: Failure
-    sizes: Sizes
-    region: Space
-    """Sizes that take the same branches."""
-    symbolic: Failure | None = None
-    """The same failure in the signature's names."""
-    claim: Expr | None = None
-    """What would have had to hold."""
+def explore(subject: Subject, case: Case, *assumed: Expr) -> Outcome:
+    return _Explorer(subject, case).explore(assumed)
 
 
-@dataclasses.dataclass
-class Outcome:
-    fault: Seen | None = None
-    blocker: Seen | None = None
-    """Why some sizes could not be checked."""
-    rejection: Seen | None = None
-    """The first sizes that the function, or an `__init__`, turned away."""
-    obstacle: str | None = None
-    """Why this is no proof."""
-    passed: bool = False
-    samples: list[Sizes] = dataclasses.field(default_factory=list)
-    """Sizes that passed, from every path."""
-
-    @property
-    def is_proof(self) -> bool:
-        return not (self.fault or self.blocker or self.obstacle)
+def start_path(subject: Subject, case: Case, space: Space, known: Sizes) -> SymbolicPath | None:
+    """A path through a space, at sizes that are as unlike as can be, or None if it is empty. May raise `Undecided`."""
+    unused = (prime for prime in primes() if prime not in subject.reach.constants)
+    wish = dict(zip(space.minimums, unused, strict=False))
+    for name in _unknown_ints(case)[::2]:
+        wish |= {name: 1 + max(case.numbers[name], 0), f"-{name}": 1 + max(-case.numbers[name], 0)}
+    try:
+        sample = space.near(wish)
+    except Undecided:
+        sample = space.near(wish | known)
+    return None if sample is None else SymbolicPath(space, sample, _unknown_ints(case))
 
 
-class Explorer:
-    def __init__(self, subject: Subject, case: Case, numbers: dict[str, Any], *, pinned: bool, thorough: bool) -> None:
-        """`numbers` has a value for each plain int and float; unless `pinned`, the proof leaves them unknown.
+def _unknown_ints(case: Case) -> list[str]:
+    """An unknown int is a difference of two names, since JAX takes every name to be positive."""
+    return [] if case.is_pinned else [name for plain in case.ints for name in (plain, f"-{plain}")]
 
-        With `thorough`, paths that are proved are traced at concrete sizes too, for the warnings.
-        """
-        self.subject = subject
-        self.case = case
-        self.numbers = numbers
-        self.outcome = Outcome()
-        self._pinned = pinned
-        self._thorough = thorough
-        self._static = [] if pinned else [name for plain in case.ints for name in (plain, f"-{plain}")]
-        self._suspect: Seen | None = None
-        self._is_loose = bool(case.unnamed) or case.init_names is not None
-        self._has_tied = False
+
+class _Explorer:
+    def __init__(self, subject: Subject, case: Case) -> None:
+        self._subject, self._case, self._outcome = subject, case, Outcome()
         self._is_endless = False
+        choices = case.choices
+        self._lints = subject.is_thorough and not (case.guesses or choices.apart or case.ties)
+        # An axis of size 1 that stands for `#n` would look like one that is written in the program.
+        self._is_stretched = any(value == "1" for label, value in choices.taken.items() if label.startswith("#"))
+        self._generic_left = _GENERIC_TRACES
+        is_near_usual = len(choices.unusual) <= 1 and choices.varies_only_options
+        is_plain = not subject.signature.uses_tensors and choices.has_usual_dtypes
+        self._lints_proofs = self._lints and (is_near_usual or is_plain)
 
-    def explore(self, *assumed: Expr) -> Outcome:
-        # An unknown int is a difference of two names, since JAX takes every name to be positive.
-        root = Space(self.case.names | dict.fromkeys(self._static, 1)).assume(*self.case.facts, *assumed)
+    def explore(self, assumed: Iterable[Expr]) -> Outcome:
+        root, outcome = self._case.space(*_unknown_ints(self._case)).assume(*assumed), self._outcome
         pending: collections.deque[tuple[Space, Sizes]] = collections.deque([(root, {})])
-        for count in range(MAX_PATHS + 1):
-            if not pending or self.outcome.fault or self.outcome.blocker or (self.outcome.obstacle and self._may_pin):
+        for count in itertools.count():
+            if not pending or self._is_over:
                 break
-            if count == MAX_PATHS or self._is_endless or (self.outcome.obstacle and count >= _PATHS_WITHOUT_PROOF):
+            if count == MAX_PATHS or self._is_endless or (outcome.gap and count >= _PATHS_WITHOUT_PROOF):
                 self._give_up(f"more than {MAX_PATHS} paths depend on sizes")
-                self._witness(root, force=count == MAX_PATHS or self._is_endless)
+                self._witness(root, is_needed=count == MAX_PATHS or self._is_endless)
                 break
-            elif (path := self.start(*pending.popleft())) is not None:
-                pending += self._follow(path)
-        if self._suspect and not self.outcome.fault:
-            if self.outcome.passed or self._suspect.failure.is_shape_assertion:
-                self._blame(self._suspect)
-            elif self._suspect.failure.kind is Kind.REFUSED:  # of these options, whatever the sizes
-                self._reject(self._suspect)
+            try:
+                path = start_path(self._subject, self._case, *pending.popleft())
+            except Undecided:
+                self._give_up("the conditions on the sizes are too hard for the solver")
             else:
-                self.outcome.blocker = self.outcome.blocker or self._suspect
-        return self.outcome
-
-    def replay(self, sizes: Sizes) -> tuple[Trace, Failure | None]:
-        result = self.subject.trace(self.case, sizes, self.numbers)
-        return result, self._failure(result)
-
-    def _failure(self, result: Trace) -> Failure | None:
-        failure = failure_of(self.subject.signature, result)
-        is_excluded = failure is not None and self.case.apart and is_stated(failure)
-        return dataclasses.replace(failure, kind=Kind.EXCLUDED) if failure and is_excluded else failure
-
-    def equated(self, seen: Seen) -> list[str]:
-        """The two dimensions whose difference caused a failure, if it is that simple."""
-        claim: Any = seen.claim
-        terms = expand(claim[1]) if seen.symbolic and claim and claim[0] == "==" else {}
-        names = [name for name in self.case.names if (name,) in terms]
-        return names if len(names) == len(terms) == 2 and sum(terms.values()) == 0 else []
+                pending += self._follow(path) if path else ()
+        return outcome
 
     @property
-    def _may_pin(self) -> bool:
-        return not self._pinned and bool(self.numbers)
-
-    def start(self, space: Space, known: Sizes) -> SymbolicPath | None:
-        unused = (prime for prime in primes() if prime not in self.subject.constants)
-        wish = dict(zip(space.minimums, unused, strict=False))
-        for name in self._static[::2]:
-            wish |= {name: 1 + max(self.numbers[name], 0), f"-{name}": 1 + max(-self.numbers[name], 0)}
-        for attempt in (wish, wish | known):
-            try:
-                sample = space.near(attempt)
-            except Undecided:
-                continue
-            return None if sample is None else SymbolicPath(space, sample, self._static)
-        self._give_up("the conditions on the sizes are too hard for the solver")
-        return None
+    def _is_over(self) -> bool:
+        outcome = self._outcome
+        needs_numbers = outcome.gap is not None and self._case.has_unknown_numbers
+        is_spent = outcome.gap is not None and not self._subject.can_trace_more
+        return bool(outcome.fault or outcome.first(Kind.UNTRACEABLE) or needs_numbers or is_spent)
 
     def _follow(self, path: SymbolicPath) -> list[tuple[Space, Sizes]]:
         """Trace one path, and return the sizes that remain."""
-        home = self.subject.code.co_filename
-        result = self.subject.trace(self.case, path, self.numbers if self._pinned else {})
-        failure = self._failure(result)
+        result = trace(self._subject, self._case, path, is_whole=self._lints_proofs)
         region, sizes = path.space.assume(*path.branches), path.space.complete(path.sample)
-        obstacle = path.obstacle
-        self._is_endless |= isinstance(result.error, TooManyBranches)
-        if failure is None:
+        gap, error = path.gap, result.error
+        self._is_endless |= isinstance(result.exception, TooManyBranches)
+        if error is None:
             codes, calls_jax = user_codes(result.jaxpr)
-            obstacle = (
-                obstacle
-                or path.minor_obstacle
-                or blind_spot((*self.subject.reachable, *codes), home, bool(self.case.floats))
-            )
-            if obstacle is None:
-                self.outcome.passed = True
-                self.outcome.samples.append(sizes)
-                self._cross_check(path, region, result, calls_jax)
+            reached = (*self._subject.reach.codes, *codes)
+            has_floats = bool(self._case.floats) and not self._case.is_pinned
+            gap = gap or (None if self._subject.reach.is_whole else ("it reaches too much code to read", None))
+            gap = gap or path.minor_gap or blind_spot(reached, self._subject.code.co_filename, has_floats)
+            if gap is None:
+                self._record(result, sizes, region)
+                if self._lints_proofs:
+                    self._keep(result, Sizing.symbolic(region, sizes, path.expression))
+                self._cross_check(path.sample, region, calls_jax)
                 return path.others
-        elif not (obstacle and self._may_pin):
-            _, replayed = self.replay(sizes)
-            # A fault that the symbolic trace did not reach may come from the values given to the plain numbers.
-            if replayed and (replayed.is_like(failure) or (replayed.kind is Kind.FAULT and not self._may_pin)):
-                seen = Seen(replayed, sizes, region, failure if failure.is_like(replayed) else None, result.claim)
-                if (narrowed := self._tie(seen)) is not None:
-                    return [*path.others, (narrowed, path.sample)]
-                self._record(seen)
-                if obstacle is None and replayed.kind is not Kind.OTHER:
+        elif not (gap and self._case.has_unknown_numbers):
+            replay = trace(self._subject, self._case, sizes)
+            if (replayed := replay.error) and error.is_like(replayed) and not issubclass(error.cls, _OF_SYMBOLS):
+                branches = tuple(map(path.space.declared, path.branches))
+                claim = result.claim and path.space.declared(result.claim)
+                self._fail(Failure(replayed, sizes, region, error, claim, branches))
+                if gap is None and replayed.kind is not Kind.OTHER:
                     return path.others
-            obstacle = obstacle or (_cause(failure), failure.site)
-        assert obstacle is not None
-        self._give_up(f"{place_of(obstacle[1])}: {obstacle[0]}" if obstacle[1] else obstacle[0])
-        if not self._may_pin:
-            self._witness(region)
+            elif not self._case.has_unknown_numbers:  # else their values may be the cause
+                self._record(replay, sizes, region)
+            gap = gap or (_why_untraced(error), error.site)
+        assert gap is not None
+        self._give_up(*gap)
+        self._witness(region)
         return path.others
 
-    def _cross_check(self, path: SymbolicPath, region: Space, result: Trace, calls_jax: bool) -> None:
-        """Trace a proved path at concrete sizes: for the warnings, and since JAX treats the least sizes specially."""
-        calls_jax &= self.case.of_dtypes.isdisjoint(self.case.unusual)  # the usual dtype has the same sizes
-        if calls_jax or (self._thorough and self.subject.warns):
-            wishes = [path.sample, *(dict.fromkeys(region.minimums, n) for n in (1, 2) if calls_jax)]
-            # Which of two sizes is larger decides what is in range.
-            if self.subject.warns and (calls_jax or not self.case.unusual) and has_indexing(result.jaxpr):
-                wishes.append(dict(zip(path.sample, reversed(path.sample.values()), strict=True)))
-            self._try(region, admitted(region, wishes))
+    def _cross_check(self, sample: Sizes, region: Space, calls_jax: bool) -> None:
+        """Trace a proved path at concrete sizes, where that can show what the proof cannot."""
+        subject, case = self._subject, self._case
+        needs_calls = subject.is_thorough and subject.has_typed_callees
+        # JAX treats the least sizes specially, whatever the dtype. Operators check the value of a plain number.
+        least = [dict.fromkeys(region.minimums, n) for n in (1, 2) if calls_jax and case.choices.has_usual_dtypes]
+        usual = [sample] if least or needs_calls or case.has_unknown_numbers or case.jit_floats else []
+        self._try(region, admitted(region, [*usual, *least]), lints=self._lints_proofs and case.has_unknown_numbers)
 
-    def _give_up(self, reason: str) -> None:
-        self.outcome.obstacle = self.outcome.obstacle or reason
+    def _witness(self, region: Space, is_needed: bool = False) -> None:
+        if self._case.has_unknown_numbers:  # the next plan gives them values
+            return
+        is_full = is_needed or self._case.is_bare or self._subject.has_witnesses_left
+        candidates = witnesses(region, self._subject.reach.constants, self._case.call)
+        found = list(itertools.islice(candidates, _WITNESSES if is_full else _FEW_WITNESSES))
+        self._subject.witnesses += self._try(region, found, self._lints)
 
-    def _witness(self, region: Space, force: bool = False) -> None:
-        is_full = force or self.subject.witnessed < _WITNESSES
-        found = list(itertools.islice(witnesses(region, self.subject.constants), _WITNESSES if is_full else 3))
-        self.subject.witnessed += len(found)
-        self._try(region, found)
+    def _try(self, region: Space, candidates: Iterable[Sizes], lints: bool) -> int:
+        """Gives how many were traced."""
+        subject, case, count = self._subject, self._case, 0
+        for count, sizes in enumerate(candidates, 1):
+            if self._outcome.fault or self._outcome.first(Kind.UNTRACEABLE) or not subject.can_trace_more:
+                break
+            lists_calls = count == 1 and subject.is_thorough and subject.has_typed_callees
+            result = trace(subject, case, sizes, is_whole=lists_calls)
+            self._record(result, sizes, region)
+            self._outcome.calls += result.calls if count == 1 else ()
+            if lints and result.error is None:
+                named = {name: size for name, size in sizes.items() if name not in _unknown_ints(case)}
+                self._keep(result, Sizing.concrete(region, named, subject.reach.constants))
+        return count
 
-    def _try(self, region: Space, candidates: Iterable[Sizes]) -> None:
-        is_stretched = any(value == "1" for label, value in self.case.choices.items() if label.startswith("#"))
-        generic_left = 0 if is_stretched else _GENERIC_TRACES
-        for sizes in candidates:
-            result, failure = self.replay(sizes)
-            if failure is not None:
-                seen = Seen(failure, sizes, region)
-                if (narrowed := self._tie(seen)) is not None:
-                    return self._witness(narrowed, force=True)
-                self._record(seen)
-                if self.outcome.fault or failure.kind is Kind.UNTRACEABLE:
-                    return
-                continue
-            self.outcome.passed = True
-            self.outcome.samples.append(sizes)
-            plain = {name: size for name, size in sizes.items() if name not in self._static}
-            named = dataclasses.replace(region, minimums={n: m for n, m in region.minimums.items() if n in plain})
-            generic = generic_left > 0 and is_generic(named, plain)
-            generic_left -= generic
-            if self.subject.warns and not (self.case.guesses or self.case.apart or self._has_tied):
-                self._find_warnings(
-                    result,
-                    dataclasses.replace(Sizing.concrete(named, plain, self.subject.constants), is_generic=generic),
-                )
+    def _keep(self, result: Trace, sizing: Sizing) -> None:
+        """Keep a trace for the warnings. Further witnesses are like the first, so they serve only for indices."""
+        is_generic = sizing.is_generic and not self._is_stretched and (sizing.is_symbolic or self._generic_left > 0)
+        self._generic_left -= is_generic and not sizing.is_symbolic
+        self._outcome.traces.append((result.jaxpr, dataclasses.replace(sizing, is_generic=is_generic)))
 
-    def _find_warnings(self, result: Trace, sizing: Sizing) -> None:
-        generic, sizes, home = sizing.is_generic, sizing.sample, self.subject.code.co_filename
-        is_guessed = self.case.loose_among(sizes) or None in self.case.ints.values()
-        for finding in lint.find_warnings(result.jaxpr, sizing, home):
-            if not (is_guessed and finding.code == "index-range"):
-                self.subject.warnings.setdefault((finding.code, finding.site, generic), (finding, sizes, generic))
+    def _record(self, result: Trace, sizes: Sizes, region: Space) -> None:
+        if result.error is not None:
+            return self._fail(Failure(result.error, sizes, region))
+        self._outcome.passed = True
+        if result.unchecked:
+            self._give_up(result.unchecked)
 
-    def _record(self, seen: Seen) -> None:
-        kind, outcome = seen.failure.kind, self.outcome
-        if kind is Kind.FAULT:
-            self._blame(seen)
-        elif kind is Kind.UNTRACEABLE:
-            outcome.blocker = outcome.blocker or seen
-        elif kind is Kind.OTHER or (kind is not Kind.EXCLUDED and self.subject.signature.uses_tensors):
-            self._suspect = self._suspect or seen
-        else:
-            self._reject(seen)
+    def _fail(self, failure: Failure) -> None:
+        error = failure.error
+        if any(error.is_like(earlier.error) for earlier in self._outcome.failures):
+            return
+        if failure.claim is None and not failure.branches and error.kind not in (Kind.UNTRACEABLE, Kind.EXCLUDED):
 
-    def _reject(self, seen: Seen) -> None:
-        self.outcome.rejection = self.outcome.rejection or seen
-        if seen.failure.guards_a_result and seen.failure.site and (names := self.equated(seen)):
-            message = f"this assertion on a computed array holds only if {names[0]} == {names[1]}"
-            repair = "if they are one dimension, give them one name; if not, an axis above is misplaced"
-            sizes = {name: seen.sizes[name] for name in self.case.names}
-            finding = lint.Finding("narrowing-assert", message, (repair,), seen.failure.site, sizes)
-            self.subject.warnings.setdefault((finding.code, finding.site, True), (finding, sizes, True))
-        if seen.failure.kind is Kind.REFUSED:
-            self._give_up(f"it refuses some arguments that its signature admits ({seen.failure})")
+            def fails(sizes: Sizes) -> bool:
+                return error.is_like(trace(self._subject, self._case, sizes).error)
 
-    def _blame(self, seen: Seen) -> None:
-        """Refute, unless the arguments that we made up may be at fault."""
-        guesses = self.case.guesses
-        is_excused = not all(g.knows_dtypes for g in guesses) if seen.failure.is_dtype else bool(guesses)
-        if is_excused or not self._is_tied(seen):
-            self.outcome.blocker = self.outcome.blocker or seen
-        else:
-            self.outcome.fault = seen
+            failure = failure._replace(claim=find_claim(self._case, failure.sizes, fails))
+        self._outcome.failures.append(failure)
 
-    def _is_tied(self, seen: Seen) -> bool:
-        """Whether a failure is more than a clash of sizes that no annotation relates."""
-        if not self._is_loose or seen.failure.kind is Kind.EXCLUDED or seen.failure.is_dtype:
-            return True
-        if seen.symbolic is not None:
-            return seen.claim is None or (not self._has_tied and not self.case.loose_among(names_in(seen.claim)))
-        return not self._has_tied and not self.case.loose_among(_mentioned(seen) or self.case.names)
-
-    def _tie(self, seen: Seen) -> Space | None:
-        """The sizes at which the arguments fit each other, as far as this failure tells."""
-        if self._is_tied(seen):
-            return None
-        claim, mentioned = seen.claim, _mentioned(seen)
-        if seen.symbolic is None:
-            loose = self.case.loose_among(mentioned)
-            others = sorted((name for name in mentioned if [name] != loose[-1:]), key=lambda name: name not in loose)
-            claim = ("==", loose[-1], others[-1]) if loose and others else None
-        if claim is None:
-            return None
-        self._has_tied = True
-        self._give_up(f"{self.case.loose_sizes} ({seen.failure})")
-        return seen.region.assume(claim)
+    def _give_up(self, reason: str, site: Site | None = None) -> None:
+        self._outcome.gap = self._outcome.gap or (f"{place_of(site)}: {reason}" if site else reason)
 
 
-def _mentioned(seen: Seen) -> list[str]:
-    """The names whose sizes an error's text has, in its order, if the sizes are such that one can tell."""
-    if not is_generic(seen.region, seen.sizes):
-        return []
-    names = {seen.sizes[name]: name for name in seen.region.minimums}
-    notes = seen.failure.notes if isinstance(seen.failure.error, TensorTypeError) else ()
-    numbers = map(int, re.findall(r"\b\d+\b", " ".join((seen.failure.message, *notes))))
-    return [names[number] for number in numbers if number in names]
-
-
-def _cause(failure: Failure) -> str:
-    if failure.needs_values:
+def _why_untraced(error: Error) -> str:
+    if error.needs_values:
         return "a float, or a value computed from a size, is used where Python needs a number"
-    is_ours = isinstance(failure.error, SizeAsNumber)
-    return failure.message if is_ours else f"JAX cannot trace this at symbolic sizes ({failure.message})"
+    return error.message if error.cls is SizeAsNumber else f"JAX cannot trace this at symbolic sizes ({error.message})"

@@ -1,5 +1,6 @@
 """Typed calls that a check has already traced. A model's second block, or its next case, need not be traced again."""
 
+import contextlib
 import enum
 import types
 from collections.abc import Callable, Iterable
@@ -10,7 +11,7 @@ import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 from dsl._checker.trace.path import SymbolicPath
-from dsl._core.precision import settings
+from dsl._core.precision import WIDE, settings
 from dsl._core.records import INVARIANTS, assemble, field_names, is_named_tuple
 from dsl._core.sizes import is_symbolic
 from dsl._ops import Tensor
@@ -32,9 +33,6 @@ class _Opaque(Exception):
 
 class Lemmas:
     def __init__(self) -> None:
-        self.callees: dict[Any, None] = {}
-        self.subject: object = None
-        """The function under check as its callers know it, if one of them may have traced it already."""
         self._proved: dict[Any, _Lemma] = {}
         self._latest: list[tuple[set[str], set[Expr]]] = []
         """The names and the facts of the lemmas that the latest trace made."""
@@ -48,7 +46,6 @@ class Lemmas:
         outermost = get_opaque_trace_state()
 
         def call(function: object, arguments: Any, run: Callable[[], Any]) -> Any:
-            self.callees[function] = None
             # A transform does more with a call than find its type: `grad` runs its rules for derivatives.
             return self._call(path, function, arguments, run) if get_opaque_trace_state() == outermost else run()
 
@@ -74,13 +71,11 @@ class Lemmas:
         lemma = self._proved.get(key)
         if lemma is not None and path.assumes([coder.restore(fact) for fact in lemma.facts]):
             return coder.decode(lemma.result)
-        if function is self.subject:  # its own check assumes its preconditions, where a caller has to prove them
-            return run()
         used, branches = len(path.used), len(path.branches)
         result = run()
         coder.is_closed = True
         try:
-            is_general = len(path.branches) == branches and not (path.obstacle or path.minor_obstacle)
+            is_general = len(path.branches) == branches and not (path.gap or path.minor_gap)
             if is_general and coder.encode(arguments) == types_in:
                 # What JAX has cached from earlier in the trace rests on the facts that were used then.
                 earlier = path.grounds_about(coder.names)
@@ -131,7 +126,8 @@ class _Coder:
             return evaluate(self.restore(rest[0]), self._path.variables)
         if cls is Tensor:
             shape = [evaluate(self.restore(size), self._path.variables) for size in rest[1:]]
-            return Tensor(jax.lax.broadcast_in_dim(np.zeros((), rest[0]), shape, ()))
+            with jax.enable_x64(True) if rest[0] in WIDE else contextlib.nullcontext():
+                return Tensor(jax.lax.broadcast_in_dim(np.zeros((), rest[0]), shape, ()))
         items = map(self.decode, rest)
         return cls(items) if cls in (tuple, list) else assemble(cls, dict(zip(field_names(cls), items, strict=True)))
 

@@ -26,6 +26,7 @@ MAX_BRANCHES = 48
 """On one path. A loop that a size controls has no end of them."""
 _BRANCHES_AT_A_SITE = 6
 _DEEPEST = 32
+_LARGEST_SIZE = 2**31 - 2
 
 
 class TooManyBranches(BaseException):
@@ -39,9 +40,9 @@ class SymbolicPath:
         self.sample = sample
         self.branches: list[Expr] = []
         self.others: list[tuple[Space, dict[str, int]]] = []
-        self.obstacle: tuple[str, Site | None] | None = None
+        self.gap: tuple[str, Site | None] | None = None
         """Why this trace is no proof."""
-        self.minor_obstacle: tuple[str, Site | None] | None = None
+        self.minor_gap: tuple[str, Site | None] | None = None
         self.last_claim: Expr | None = None
         """The latest claim that is false here and may hold at other sizes: the cause, if an error follows."""
         self._static = static
@@ -109,6 +110,11 @@ class SymbolicPath:
     def show(self, size: Any) -> str:
         return self.space.show(substitute(self.expression(size), lambda name: 0 if name[0] == "-" else name))
 
+    def is_bounded(self, size: Any, of_arrays: bool) -> bool:
+        terms = expand(self.expression(size))
+        is_one_name = [(len(product), abs(count)) for product, count in terms.items() if product] == [(1, 1)]
+        return abs(terms.get((), 0)) >= _LARGEST_SIZE and (is_one_name or of_arrays)
+
     def holds_at_sample(self, size: Any, relation: Relation) -> bool:
         claim = self._claim(size, relation)
         answer = holds(claim, self.sample)
@@ -140,11 +146,11 @@ class SymbolicPath:
         return answer
 
     def give_up(self, reason: str, unless_it_raises: bool = False) -> None:
-        obstacle = (reason, self._site())
+        gap = (reason, self._site())
         if unless_it_raises:
-            self.minor_obstacle = self.minor_obstacle or obstacle
+            self.minor_gap = self.minor_gap or gap
         else:
-            self.obstacle = self.obstacle or obstacle
+            self.gap = self.gap or gap
 
     def note_static(self, expr: Expr) -> bool:
         """Give up if an expression has a plain int in it."""

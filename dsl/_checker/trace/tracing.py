@@ -1,233 +1,189 @@
-"""One run of a function on shapes alone, at symbolic or at concrete sizes."""
+"""One run of a case on shapes alone, at symbolic or at concrete sizes."""
 
 import contextlib
 import dataclasses
 import functools
-import gc
-import inspect
 import math
-import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 
-from dsl._checker.case import Case, Inputs
-from dsl._checker.report.places import place_of
+from dsl._checker.case import Case, Inputs, Sizes
+from dsl._checker.outcome import Error
+from dsl._checker.trace.calling import Progress, call_checked
 from dsl._checker.trace.deadline import deadline, memory_limit
+from dsl._checker.trace.errors import read_error
 from dsl._checker.trace.lemmas import Lemmas
 from dsl._checker.trace.path import SymbolicPath, TooManyBranches
-from dsl._compat.frames import Owner, Site, is_installed, owner_of, traceback_entries
+from dsl._checker.trace.subject import Subject
 from dsl._compat.jaxprs import equations
 from dsl._compat.symbolic import active_path, watching
 from dsl._core.precision import as_body, as_if_eager, flag_on_if_widened, is_transformed, widening_afresh
 from dsl._core.proof import checks_running, state
-from dsl._core.records import is_record_class
-from dsl._core.sizes import describe, is_symbolic
-from dsl._core.tensor import TensorBase
-from dsl._signatures.binding import Binder
-from dsl._signatures.signature import Signature, argument_error
-from dsl._signatures.types import RecordType
+from dsl._core.sizes import is_symbolic
 from dsl._sizes.expressions import Expr, evaluate
 
 Observer: TypeAlias = Callable[[FrameType, str, Any], None]
 """Hears `sys.settrace`'s events for the function's own frames."""
 
-_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+_cache_key = jax.make_user_context(None)
+"""Code runs a little differently in a check, so JAX must not serve a real call from a check's trace, or the reverse."""
 
 
 @dataclasses.dataclass
-class Trace:
-    stage: Literal["arguments", "body", "result"] = "arguments"
-    error: BaseException | None = None
-    """What stopped the trace at its stage."""
-    operands: tuple[str, ...] = ()
-    """The types of the variables in the expression that failed."""
+class Trace(Progress):
+    jaxpr: Any = None
+    exception: BaseException | None = None
+    error: Error | None = None
     claim: Expr | None = None
     """The path's last false claim when the error was raised. JAX's caches make others afterwards."""
-    arrays: Sequence[Any] = ()
-    """The traced arrays of the arguments."""
-    jaxpr: Any = None
+    calls: list[Any] = dataclasses.field(default_factory=list)
 
 
 def trace(
-    signature: Signature,
+    subject: Subject,
     case: Case,
-    sizes: dict[str, int] | SymbolicPath,
-    numbers: dict[str, Any],
+    sizes: Sizes | SymbolicPath,
+    *,
+    is_whole: bool = False,
     observer: Observer | None = None,
-    lemmas: Lemmas | None = None,
 ) -> Trace:
-    """Trace a case. A plain int or float that `numbers` lacks is left unknown, which takes a symbolic path."""
+    """With `is_whole`, no typed call is taken from a lemma or, at concrete sizes, from JAX's caches."""
     path = sizes if isinstance(sizes, SymbolicPath) else None
-    with checking(), watching(path) if path or active_path() else contextlib.nullcontext(), deadline(), memory_limit():
-        try:
-            known = sizes.sizes() if isinstance(sizes, SymbolicPath) else sizes
-            shapes = [[evaluate(size, known) for size in shape] for shape, _ in case.arrays]
-        except NotImplementedError:  # JAX has no symbolic `2**n`
-            return Trace(error=TypeError("a symbolic size cannot be an exponent"))
+    lemmas = None if is_whole or observer or not path else subject.lemmas
+    watched = watching(path) if path or active_path() else contextlib.nullcontext()
+    key = object() if is_whole and not path else True
+    with checking(key), watched, deadline(), memory_limit(), _emptying(subject.reach.caches):
 
-        def run(lemmas: Lemmas | None) -> Trace:
-            attempt = functools.partial(_run, signature, case, known, shapes, numbers, observer, lemmas)
-            return widening_afresh(attempt, case.dtypes, lambda traced: traced.error)
+        def run(lemmas: Lemmas | None) -> tuple[Trace, list[Any]]:
+            attempt = functools.partial(_run, subject, case, sizes, observer, lemmas)
+            result = widening_afresh(attempt, case.dtypes, lambda traced: traced.exception)
+            return result, _compare_reshapes(subject, case, result, path)
 
-        result = run(lemmas)
-        differences = _compare_reshapes(result, path)
-        if lemmas and path and result.error is None and not lemmas.account_for(path, differences):
+        result, differences = run(lemmas)
+        if lemmas and path and not result.error and not lemmas.account_for(path, differences):
             lemmas.clear()
-            _compare_reshapes(result := run(None), path)
-        if lemmas and path and result.error is not None:
+            result, _ = run(None)
+        if lemmas and result.error:
             lemmas.clear()  # what is proved of a trace is proved only once all of it has been read
+        subject.has_typed_callees |= bool(result.calls)
         return result
 
 
 def _run(
-    signature: Signature,
-    case: Case,
-    sizes: dict[str, Any],
-    shapes: Any,
-    numbers: dict[str, Any],
-    observer: Any,
-    lemmas: Lemmas | None,
+    subject: Subject, case: Case, at: Sizes | SymbolicPath, observer: Observer | None, lemmas: Lemmas | None
 ) -> Trace:
-    result = Trace()
-    ints = {name: sizes[name] - sizes[f"-{name}"] for name in case.ints if name not in numbers}
-    floats = [name for name in case.floats if name not in numbers]
-    is_eager = not (signature.is_compiled or is_transformed())
+    result, signature = Trace(), subject.signature
+    is_eager = not ((signature.is_compiled and not case.is_bare) or is_transformed())
+    called = dataclasses.replace(signature, function=subject.decorators.bare) if case.is_bare else signature
+    are_unknown = isinstance(at, SymbolicPath) and not case.is_pinned
+    floats = [name for name in case.floats if are_unknown or name in case.traced]
 
     def run(arrays: list[Any], scalars: list[Any]) -> list[Any]:
-        inputs = Inputs(arrays, sizes, numbers | ints | dict(zip(floats, scalars, strict=True)))
-        path = active_path()
-        state.reuse = lemmas.caller(path) if lemmas and isinstance(path, SymbolicPath) else None
-        known_as = lemmas.subject if lemmas and signature.is_positional else None
+        ints = {name: sizes[name] - sizes[f"-{name}"] for name in case.ints if are_unknown}
+        inputs = Inputs(arrays, sizes, case.numbers | ints | dict(zip(floats, scalars, strict=True)), case.validates)
+        state.reuse = lemmas.caller(at) if lemmas and isinstance(at, SymbolicPath) else None
+        state.calls = result.calls
         # Caught in here, an error still has JAX's frames, which tell who raised it.
         try:
-            with _observing(signature, observer):
+            with _observing(subject, observer):
                 built = {name: build(inputs) for name, build in case.arguments.items()}
-                call = functools.partial(call_checked, signature, built, result)
-                if known_as and state.reuse:
-                    call = functools.partial(state.reuse, known_as, ((*built.values(),), {}), call)
                 with as_if_eager(built) if is_eager else contextlib.nullcontext():
-                    value = call()
+                    value = call_checked(called, built, result, case.call.keywords if case.call else ())
             return [leaf for leaf in jax.tree.leaves(value) if isinstance(leaf, jax.core.Tracer)]
-        except (Exception, SystemExit, TooManyBranches) as error:
-            result.claim, result.arrays = getattr(active_path(), "last_claim", None), arrays
-            result.error, result.operands = error, _operands(error)
+        except (Exception, SystemExit, TooManyBranches) as exception:
+            _note(subject, case, result, exception, arrays)
             return []
 
-    arrays = [jax.ShapeDtypeStruct(shape, dtype) for shape, (_, dtype) in zip(shapes, case.arrays, strict=True)]
-    scalar = jax.ShapeDtypeStruct((), jnp.result_type(float), weak_type=True)
     try:
+        sizes: dict[str, Any] = (at.sizes() if isinstance(at, SymbolicPath) else at) | case.fixed
+        arrays = [
+            jax.ShapeDtypeStruct([evaluate(size, sizes) for size in shape], dtype, weak_type=index in case.weak)
+            for index, (shape, dtype) in enumerate(case.arrays)
+        ]
+        scalar = jax.ShapeDtypeStruct((), jnp.result_type(float), weak_type=True)
         with flag_on_if_widened():
             result.jaxpr = jax.make_jaxpr(as_body(run))(arrays, [scalar] * len(floats))
-    except (Exception, TooManyBranches) as error:
-        result.error = result.error or error
+    except (Exception, TooManyBranches) as exception:
+        if result.error is None:
+            _note(subject, case, result, exception)
     return result
 
 
-def call_checked(signature: Signature, built: dict[str, Any], progress: Trace) -> Any:
-    call = inspect.BoundArguments(signature.python, built)
-    call.apply_defaults()
-    cls = signature.owner.cls if signature.owner and signature.name.endswith(".__init__") else None
-    binder = signature.check_arguments(dict(list(call.arguments.items())[cls is not None :]))
-    progress.stage, state.scope = "body", signature.scope(binder)
-    if cls is None:
-        value = signature.function(*call.args, **call.kwargs)
-        progress.stage, state.scope = "result", None
-        signature.check_result(binder, value)
-    else:
-        value = cls(*call.args[1:], **call.kwargs)
-        progress.stage, state.scope = "result", None
-        _check_instance(signature, binder, value)
-    return value
+def _note(subject: Subject, case: Case, result: Trace, exception: BaseException, arrays: Any = ()) -> None:
+    result.claim, result.exception = getattr(active_path(), "last_claim", None), exception
+    result.error = read_error(subject.signature, case, exception, result.has_arguments, arrays)
 
 
-def _check_instance(signature: Signature, binder: Binder, instance: Any) -> None:
-    if signature.record is not None:
-        binder.bind(RecordType(type(instance), is_self=True), instance, "self", signature.namespace)
-        binder.settle()
-        # Libraries wrap arrays in markers of their own, such as "not trainable", and leave the annotation alone.
-        for fault in (fault for fault in binder.faults if fault.kind != "type" and "." not in fault.path):
-            raise argument_error(type(instance).__name__, fault, "field")
-
-
-def _operands(error: BaseException) -> tuple[str, ...]:
-    """JAX's messages give bare shapes, so we name them. Sizes can be shown only while their path is watching."""
-    entries = [e for e in traceback_entries(error) if not is_installed(e.tb_frame.f_code.co_filename)]
-    entries = [e for e in entries if owner_of(e.tb_frame.f_code.co_filename) is Owner.USER]
-    types = {}
-    for entry in entries[-1:]:
-        for name in re.findall(r"(?<![\w.])[^\W\d][\w.]*", place_of(Site(entry.tb_frame.f_code, entry.tb_lasti)).text):
-            root, *fields = name.split(".")
-            value = entry.tb_frame.f_locals.get(root)
-            while fields and not isinstance(value, jax.Array | TensorBase):
-                field = fields.pop(0)
-                value = getattr(value, field, None) if is_record_class(type(value)) else None
-                root += f".{field}"
-            if isinstance(value, jax.Array | TensorBase):
-                types[root] = describe(value)
-    return (", ".join(f"{name}: {type_}" for name, type_ in types.items()),) if types else ()
-
-
-def _compare_reshapes(result: Trace, path: SymbolicPath | None) -> list[Any]:
+def _compare_reshapes(subject: Subject, case: Case, result: Trace, path: SymbolicPath | None) -> list[Any]:
     """JAX does not count the elements on the two sides of a reshape. Gives the differences that only facts make 0."""
     differences = []
     try:
-        for equation in equations(result.jaxpr) if result.error is None else ():
-            if equation.primitive.name == "reshape":
+        for equation in equations(result.jaxpr) if result.jaxpr else ():
+            subject.equations += 1
+            if equation.primitive.name == "reshape" and not result.error:
                 before, after = (math.prod(side[0].aval.shape) for side in (equation.invars, equation.outvars))
                 if not (path.decide(before - after, "==") if path else before == after):
                     raise TypeError(f"cannot reshape {before} elements into {after}")
                 differences += [before - after] if is_symbolic(before - after) else []
-    except (TypeError, TooManyBranches) as error:
-        result.stage, result.error, result.claim = "body", error, path.last_claim if path else None
+    except (TypeError, TooManyBranches) as exception:
+        _note(subject, case, result, exception)
     return differences
 
 
-def has_indexing(jaxpr: Any) -> bool:
-    return any(re.match("gather|scatter|dynamic_", equation.primitive.name) for equation in equations(jaxpr))
+class _WhileChecking(type):
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return state.checking
+
+
+class _WarningInACheck(Warning, metaclass=_WhileChecking):
+    """Any warning of a thread that is checking: it would be about sizes that the user never chose."""
 
 
 @contextlib.contextmanager
-def checking() -> Iterator[None]:
-    outer = state.checking, state.scope, state.reuse
-    state.checking, state.scope = True, None
+def checking(cache_key: object = True) -> Iterator[None]:
+    outer = vars(state).copy()
+    state.checking, state.scope, state.reuse, state.calls = True, None, None, None
+    # `warnings.catch_warnings` would undo what other threads do meanwhile, and silence them.
+    filters, silence = warnings.filters, ("ignore", None, _WarningInACheck, None, 0)
+    filters.insert(0, silence)  # type: ignore[attr-defined]
     checks_running.append(None)
     try:
-        # Warnings would be about sizes that the user never chose.
-        with warnings.catch_warnings(action="ignore"), _seldom_collecting():
+        with _cache_key(cache_key):
             yield
     finally:
         checks_running.pop()
-        state.checking, state.scope, state.reuse = outer
+        with contextlib.suppress(ValueError):  # the body has reset the filters
+            filters.remove(silence)  # type: ignore[attr-defined]
+        vars(state).clear()
+        vars(state).update(outer)
 
 
 @contextlib.contextmanager
-def _seldom_collecting() -> Iterator[None]:
-    """Most of what a trace makes lives until its end, so Python's usual collections would cost a quarter of a proof."""
-    young, *older = gc.get_threshold()
-    if not 0 < young < _OBJECTS_BETWEEN_COLLECTIONS:  # the user's choice, or that of a trace in progress
-        yield
-        return
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *older)
+def _emptying(caches: list[Any]) -> Iterator[None]:
+    """A table that the body cached in a trace has no data, and must not reach a real call."""
+    misses = [cache.cache_info().misses for cache in caches]
     try:
         yield
     finally:
-        gc.set_threshold(young, *older)
+        for cache, before in zip(caches, misses, strict=True):
+            if cache.cache_info().misses != before:
+                cache.cache_clear()
 
 
 @contextlib.contextmanager
-def _observing(signature: Signature, observer: Observer | None) -> Iterator[None]:
+def _observing(subject: Subject, observer: Observer | None) -> Iterator[None]:
     if observer is None:
         yield
         return
 
     def follow(frame: FrameType, event: str, argument: Any) -> Any:
-        if event == "call" and frame.f_code not in signature.codes:
+        if event == "call" and frame.f_code not in subject.signature.codes:
             return None
         observer(frame, event, argument)
         return follow

@@ -1,18 +1,15 @@
-"""Concrete sizes: those to try where a proof cannot go, smaller ones for a counterexample, and their names."""
+"""Concrete sizes: those to try where a proof cannot go, those that matter to a failure, and smaller ones for it."""
 
 import contextlib
-import functools
 import itertools
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from types import CodeType
 
-from dsl._sizes.expressions import Expr
+from dsl._checker.case import Call, Case, Sizes
+from dsl._sizes.expressions import Expr, evaluate
 from dsl._sizes.solver import Undecided
 from dsl._sizes.space import Space, primes
 
-Sizes = dict[str, int]
-
+_EVEN_SIZE = 12
 _NAMES_IN_TURN = 12
 _CONSTANTS = 6
 _SHRINKING_STEPS = 40
@@ -31,7 +28,7 @@ def admitted(space: Space, wishes: Iterable[Mapping[str, int]]) -> Iterator[Size
                 yield space.complete(free)
 
 
-def witnesses(space: Space, constants: Collection[int]) -> Iterator[Sizes]:
+def witnesses(space: Space, constants: Collection[int], call: Call | None) -> Iterator[Sizes]:
     """Distinct primes in several orders, the least sizes, even ones, and each name in turn small, large or odd."""
     names = list(space.minimums)
     distinct = list(itertools.islice(primes(), len(names)))
@@ -45,6 +42,7 @@ def witnesses(space: Space, constants: Collection[int]) -> Iterator[Sizes]:
         yield dict(zip(names, reversed(distinct), strict=True))
         yield dict(zip(names, distinct[1::2] + distinct[::2], strict=True))
         yield even
+        yield from [_free_sizes(space, call)] if call else ()
         for name in names[:_NAMES_IN_TURN]:
             yield from (small | {name: 1}, even | {name: 3}, small | {name: 4 * len(names) + 29})
         yield from (dict.fromkeys(names, size) for size in (0, 1, 2, 8))
@@ -56,11 +54,27 @@ def witnesses(space: Space, constants: Collection[int]) -> Iterator[Sizes]:
     return admitted(space, wishes())
 
 
-def constants_of(codes: Iterable[CodeType], namespace: Mapping[str, object]) -> set[int]:
-    """The ints that some code mentions, as literals or as globals."""
-    values = [value for code in codes for value in (*code.co_consts, *map(namespace.get, code.co_names))]
-    values += [item for value in values if type(value) in (tuple, frozenset) for item in value]  # type: ignore[attr-defined]
-    return {abs(value) for value in values if type(value) is int}
+def find_claim(case: Case, failing: Sizes, fails: Callable[[Sizes], bool]) -> Expr | None:
+    """What sizes must satisfy to get past a failure that gave no claim, found by changing each in turn."""
+    space = case.space()
+    start = _free_sizes(space, case.call) if case.call else dict.fromkeys(space.minimums, _EVEN_SIZE)
+    passing = next(admitted(space, [start]), None)
+    if passing is None or fails(passing):
+        return None
+
+    def fails_with(changes: Sizes) -> bool:
+        return any(map(fails, admitted(space, [passing | changes])))
+
+    changed = (name for name in list(space.minimums)[:_NAMES_IN_TURN] if failing[name] != passing[name])
+    first, *others = [name for name in changed if fails_with({name: failing[name]})] or [""]
+    if not first:
+        return None
+    partners = (other for other in others if not fails_with(dict.fromkeys((first, other), failing[first])))
+    return space.declared(("==", ("-", first, next(partners, passing[first])), 0))
+
+
+def _free_sizes(space: Space, call: Call) -> Sizes:
+    return {name: evaluate(space.declared(name), call.sizes) for name in space.minimums}
 
 
 def shrink(space: Space, sizes: Sizes, first: Collection[str], fails: Callable[[Sizes], bool]) -> Sizes:
@@ -82,52 +96,3 @@ def shrink(space: Space, sizes: Sizes, first: Collection[str], fails: Callable[[
                         free, sizes = wish, space.complete(wish)
                         break
     return sizes
-
-
-def is_generic(space: Space, sizes: Sizes) -> bool:
-    """Whether equal sizes in a trace can be taken for one dimension, and a size of 1 for a written one."""
-    free = [sizes[name] for name in space.minimums]
-    return len(set(free)) == len(free) and all(size >= 5 for size in free) and all(s > 1 for s in sizes.values())
-
-
-class Namer:
-    """Spells a concrete size in the signature's names, given generic sizes."""
-
-    def __init__(self, space: Space, sizes: Sizes, constants: Collection[int]) -> None:
-        self._space = space
-        self._sizes = {name: sizes[name] for name in space.minimums}
-        self._constants = constants
-
-    def __call__(self, size: int) -> str:
-        expr = self._product(size)
-        if size in self._constants or size < 5:
-            return str(size)
-        if expr is None or (isinstance(expr, tuple) and self._rest(size)[0] > 4):
-            expr = self._sums.get(size, expr)
-        return str(size) if expr is None else self._space.show(expr)
-
-    def in_text(self, text: str) -> str:
-        return re.sub(r"(?<![\w.])\d+(?![\w.]*\w)", lambda match: self(int(match[0])), text)
-
-    def _rest(self, size: int) -> tuple[int, list[str]]:
-        factors = []
-        for name, value in sorted(self._sizes.items(), key=lambda item: -item[1]):
-            while value > 1 and size > 0 and size % value == 0:
-                size //= value
-                factors.append(name)
-        return size, factors
-
-    def _product(self, size: int) -> Expr | None:
-        rest, factors = self._rest(size)
-        return functools.reduce(lambda a, b: ("*", a, b), factors, rest) if factors else None  # type: ignore[arg-type, return-value]
-
-    @functools.cached_property
-    def _sums(self) -> dict[int, Expr | None]:
-        """The sizes that just one short sum gives."""
-        found: dict[int, Expr | None] = {}
-        items = list(self._sizes.items())[:_NAMES_IN_TURN]
-        sums = [(value + step, ("+", name, step)) for name, value in items for step in (1, -1)]
-        pairs = [(m + n, ("+", a, b)) for (a, m), (b, n) in itertools.combinations(items, 2)]
-        for size, expr in (*sums, *pairs):
-            found[size] = None if size in found else expr
-        return found

@@ -17,7 +17,7 @@ from dsl._ops.declare import mixed_dtypes
 from dsl._ops.halves import widen_half
 from dsl._ops.layout.arguments import count, missing_value, read_int, require_fits
 from dsl._ops.layout.joining import unstack
-from dsl._ops.layout.positions import is_known, position_dtype
+from dsl._ops.layout.positions import is_known
 from dsl._ops.layout.selection import ALL, Selection, Span, select
 from dsl._ops.operands import scalar
 from dsl._ops.strings import cannot_compile
@@ -83,10 +83,9 @@ def address(x: Tensor, index: Any, base: int, page_size: int) -> Tensor[Any]:
     if page_size < 1:
         raise ValueError(f"address needs a page_size of 1 or more, but got {page_size}")
     largest = 0 if is_symbolic(base) else abs(base)
-    largest += 0 if is_symbolic(x.size) else x.size
-    if largest >= 2**63:
+    if largest + (0 if is_symbolic(x.size) else x.size) >= 2**63:
         raise DTypeError(f"address cannot count from {base}: it overflows i64", code="scalar-overflow")
-    dtype = position_dtype(largest)
+    dtype: np.dtype[Any] = np.dtype(np.int64 if x.size + largest > np.iinfo(np.int32).max else np.int32)
     if not is_symbolic(page_size) and page_size > np.iinfo(dtype).max:
         page_size = int(np.iinfo(dtype).max)  # still past every offset
 

@@ -11,12 +11,22 @@ from dsl._checker.case import Build, CannotBuild, Case
 from dsl._checker.plan.signatures import RANKS, Planner
 from dsl._core.records import is_record_class
 from dsl._core.sizes import is_size
-from dsl._signatures.binding import Binder, show_type
+from dsl._signatures.binding import Binder
 from dsl._signatures.namespace import DTypeVariable, Namespace
 from dsl._signatures.reading import Declared, holds_arrays
 from dsl._signatures.shapes import Axis
 from dsl._signatures.signature import Signature, argument_error
-from dsl._signatures.types import NONE, ArrayType, CollectionType, ElementType, RecordType, ScalarType, Type, UnionType
+from dsl._signatures.types import (
+    NONE,
+    ArrayType,
+    CollectionType,
+    ElementType,
+    RecordType,
+    ScalarType,
+    Type,
+    UnionType,
+    show_type,
+)
 from dsl._sizes.expressions import Expr
 from typeclasses import DTypeError, ShapeError, string
 from typeclasses._elements import dtype_name, element_of
@@ -63,7 +73,7 @@ def plan_inputs(
     for _ in range(2):
         planner = _ExportPlanner(bound, sizes, dtypes, static, known)
         try:
-            planner.plan_call(signature)
+            planner.plan_signature(signature)
         except CannotBuild as error:
             raise TypeError(f"{signature.name} cannot be exported: {error}") from None
         known = planner.binder
@@ -85,12 +95,14 @@ class _ExportPlanner(Planner):
         self._defaults: dict[str, int] = {}
         self._spread: dict[str, int] = {}
 
-    def plan_call(self, signature: Signature) -> None:
+    def plan_signature(self, signature: Signature) -> Case:
         self._sized_paths = set(signature.computed)
         self.case.arguments = self._plan_parameters(signature, signature.namespace, "")
         for name, source in signature.computed.items():
             with contextlib.suppress(NameError):  # it reads an input
                 self.binder.bind_size(name, eval(source, dict(self._bound)), source)
+        self.case.is_pinned, self.case.traced = True, tuple(self.case.floats)
+        return self.case
 
     def fixed_sizes(self) -> dict[str, int]:
         fixed = {}
@@ -154,7 +166,7 @@ class _ExportPlanner(Planner):
         if length is _MISSING:
             raise CannotBuild(f"the length of `{path}` is unknown; fix it, as in `sizes={{'len({_key(path)})': 2}}`")
         builds = [self.plan(type_.item, f"{path}[{i}]", names) for i in range(_as_size(f"len({path})", length))]
-        container = list if type_.kind == "list" else tuple
+        container = tuple if type_.kind == "tuple" else list
         return lambda inputs: container(build(inputs) for build in builds)
 
     def _plan_array(self, type_: ArrayType, path: str, names: Namespace) -> Build:
@@ -173,7 +185,7 @@ class _ExportPlanner(Planner):
         name = name.replace("*", "")
         parts: list[Expr] = [name] if len(shape) == 1 else [f"{name}[{index}]" for index in range(len(shape))]
         for part, size in zip(parts, shape, strict=True):
-            self._declare(part)
+            self.case.declare(part)
             self._spread[str(part)] = _MISSING if size is None else size
         return parts
 
@@ -195,7 +207,7 @@ class _ExportPlanner(Planner):
 def _preference(option: Type) -> int:
     """Of a union, a tensor is the input, and a key is preferred to its raw forms."""
     if isinstance(option, ArrayType):
-        return 0 if option.category == "Key" else 2 if option.kind == "numpy" else 1
+        return 0 if option.is_key else 2 if option.kind == "numpy" else 1
     return 1 if holds_arrays(option) else 3
 
 

@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from dsl._checker.case import Case, Inputs
-from dsl._checker.trace.exploring import Explorer
+from dsl._checker.driver import Check
+from dsl._checker.trace.calling import Progress, call_checked
+from dsl._checker.trace.exploring import explore
 from dsl._checker.trace.refuting import refutation
-from dsl._checker.trace.subject import Subject
-from dsl._checker.trace.tracing import Trace, call_checked, checking
+from dsl._checker.trace.tracing import checking
 from dsl._compat.fusions import guard_fusions
 from dsl._compat.symbolic import watching
 from dsl._core.frames import boundary
@@ -24,10 +25,10 @@ from dsl._core.tensor import TensorBase
 from dsl._signatures.shapes import parse_conditions
 from dsl._signatures.signature import Signature
 from dsl._sizes.expressions import evaluate
-from dsl._wrappers.callees import Callee
-from dsl._wrappers.contract import as_error
+from dsl._wrappers.checking import Callee
 from dsl._wrappers.exporting.inputs import Choices, plan_inputs
 from dsl._wrappers.exporting.regions import FIX_SIZES, ExportPath, narrow, require_solvable, sole_region
+from dsl._wrappers.families import as_error
 from typeclasses import ShapeError
 
 PLATFORMS = ("cpu", "cuda", "tpu")
@@ -64,28 +65,25 @@ def export(
     case, fixed = plan_inputs(signature, bound, *choices)
     narrow(signature.name, case, fixed, parse_conditions(where))
     require_solvable(signature.name, case, case.space())
-    explorer = Explorer(Subject(signature), case, {}, pinned=True, thorough=False)
-    _require_proof(explorer)
-    # The proof sees through decorators, but what is exported must be what a call would run.
-    signature = dataclasses.replace(signature, function=callee.function)
-    path = sole_region(signature, explorer)
+    check = Check(signature)
+    _require_proof(check, dataclasses.replace(case, is_bare=check.subject.decorators.may_change_it))
+    path = sole_region(check.subject, case)
     require_solvable(signature.name, case, path.space)
     held = dtypes_in((bound, dict(static or {})))
     return widening_afresh(lambda: _lower(signature, case, path, platforms), [*held, *case.dtypes])
 
 
-def _require_proof(explorer: Explorer) -> None:
-    outcome, name = explorer.explore(), explorer.subject.signature.name
+def _require_proof(check: Check, case: Case) -> None:
+    outcome, name = explore(check.subject, case), check.subject.signature.name
     if outcome.fault is not None:
-        raise as_error(refutation(explorer, outcome.fault))
-    for callee in explorer.subject.lemmas.callees:
-        if callee.proves:
-            callee.require_sound()
-    stopped = outcome.blocker or (None if outcome.passed else outcome.rejection)
+        raise as_error(refutation(check.subject, case, outcome.fault))
+    if (callee := check.refuted_callee(outcome.calls)) is not None:
+        raise as_error(callee[1])
+    stopped = outcome.failure or (None if outcome.passed else outcome.rejection)
     if stopped is not None:
-        raise ShapeError(f"{name} cannot be exported: {stopped.failure}", code="export")
-    if outcome.obstacle and explorer.case.space().minimums:
-        raise ShapeError(f"{name} is not proved for all sizes: {outcome.obstacle}", FIX_SIZES, code="export")
+        raise ShapeError(f"{name} cannot be exported: {stopped.error}", code="export")
+    if outcome.gap and case.space().minimums:
+        raise ShapeError(f"{name} is not proved for all sizes: {outcome.gap}", FIX_SIZES, code="export")
 
 
 def _lower(signature: Signature, case: Case, path: ExportPath, platforms: Sequence[str]) -> jax.export.Exported:
@@ -96,7 +94,7 @@ def _lower(signature: Signature, case: Case, path: ExportPath, platforms: Sequen
     def run(*inputs: Any) -> Any:
         arrays = dict(zip(order, jax.tree.leaves(inputs), strict=True))
         with checking(), watching(path):
-            result = as_body(call_checked)(signature, build([arrays[id(type_)] for type_ in types]), Trace())
+            result = as_body(call_checked)(signature, build([arrays[id(type_)] for type_ in types]), Progress())
             return _plain(result, _is_output)
 
     with watching(path):

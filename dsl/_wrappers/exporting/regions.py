@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 import jax
 
 from dsl._checker.case import Case
+from dsl._checker.outcome import Kind
 from dsl._checker.report.places import Place, place_of
-from dsl._checker.trace.exploring import Explorer
-from dsl._checker.trace.failures import Kind, failure_of
+from dsl._checker.trace.exploring import start_path
 from dsl._checker.trace.path import SymbolicPath
+from dsl._checker.trace.subject import Subject
 from dsl._checker.trace.tracing import trace
 from dsl._compat import symbolic
 from dsl._compat.frames import Owner, Site, owner_of, user_frame
 from dsl._compat.symbolic import Relation
 from dsl._core.sizes import max_size, min_size
-from dsl._signatures.signature import Signature
 from dsl._sizes import expressions
 from dsl._sizes.expressions import SIZES, Algebra, Expr, evaluate, holds, names_in, show
 from dsl._sizes.polynomials import collapse, expand
@@ -138,19 +138,19 @@ class _Fork(NamedTuple):
     number: int
 
 
-def sole_region(signature: Signature, explorer: Explorer) -> ExportPath:
+def sole_region(subject: Subject, case: Case) -> ExportPath:
     """The sizes that get through a proved function, if they all take one way. An `assert` turns the others away."""
-    case = explorer.case
+    signature = subject.signature
     passing: list[tuple[ExportPath, list[_Fork]]] = []
     pending: list[tuple[Space, dict[str, int], list[_Fork]]] = [(case.space(), {}, [])]
     for space, known, forks in pending:
-        if (start := explorer.start(space, known)) is None:
+        if (start := start_path(subject, case, space, known)) is None:
             continue
         path = ExportPath(start.space, start.sample)
-        failure = failure_of(signature, trace(signature, case, path, {}))
+        failure = trace(subject, case, path, is_whole=True).error
         pending += [(*other, [*forks, _Fork(path, number)]) for number, other in enumerate(path.others)]
-        if path.obstacle is not None:
-            raise ShapeError(f"{signature.name} cannot be exported: {path.obstacle[0]}", FIX_SIZES, code="export")
+        if path.gap is not None:
+            raise ShapeError(f"{signature.name} cannot be exported: {path.gap[0]}", FIX_SIZES, code="export")
         if failure is None:
             passing.append((path, forks))
         elif failure.kind not in (Kind.EXCLUDED, Kind.ASSERTED):
@@ -163,7 +163,7 @@ def sole_region(signature: Signature, explorer: Explorer) -> ExportPath:
     if not passing:
         raise ShapeError(f"{signature.name} cannot be exported: no sizes satisfy its preconditions", code="export")
     path = passing[0][0]
-    start = explorer.start(path.space.assume(*path.branches), path.sample)
+    start = start_path(subject, case, path.space.assume(*path.branches), path.sample)
     assert start is not None
     return ExportPath(start.space, start.sample)
 

@@ -12,7 +12,7 @@ from dsl._core.frames import boundary
 from dsl._core.precision import is_traced, widening
 from dsl._core.proof import state
 from dsl._signatures.signature import RESULT
-from dsl._wrappers.callees import Callee
+from dsl._wrappers.checking import Callee
 from dsl._wrappers.compiling import DONATED, compile_typed, refuse_strings
 from dsl._wrappers.contract import contract_of
 from dsl._wrappers.memory import remember

@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from dsl._compat.frames import Owner, owner_of, user_frame
-from dsl._core.proof import state
 from dsl._signatures.signature import Signature
 from dsl._signatures.types import Type
 from dsl._wrappers.contract import ATTRIBUTE, Contract, contract_of, local_names
@@ -55,17 +54,16 @@ class Original:
         inner = inspect.unwrap(self.function)
 
         def derive(signature: Signature) -> Signature:
-            earlier_added = signature.function.added if isinstance(signature.function, _StandIn) else frozenset()
             written = {*signature.declared.names, *(signature.record.linkable if signature.record else ())}
             signature = retype(signature)
-            added = frozenset(signature.declared.names) - written | earlier_added
+            added = frozenset(signature.declared.names) - written | signature.added
             declared = dataclasses.replace(signature.declared, name=f"{name}({signature.name})")
-            return dataclasses.replace(signature, function=_StandIn(call, inner, added), declared=declared)
+            return dataclasses.replace(signature, added=added, declared=declared)
 
         functools.update_wrapper(call, self.function)
         earlier = contract_of(self.function)
         where = earlier.where if earlier else ""
-        contract = Contract(self.function, where, local_names(inner.__annotations__, user_frame()), derive)
+        contract = Contract(call, where, local_names(inner.__annotations__, user_frame()), derive)
         contract.checks_calls = checks_calls
         setattr(call, ATTRIBUTE, contract)
         return types.MethodType(call, *self.receiver) if self.receiver else call
@@ -82,18 +80,3 @@ def _keeps_signature(function: Any) -> bool:
             return False
         function = function.__wrapped__
     return inspect.isfunction(function) and not hasattr(function, "__signature__")
-
-
-class _StandIn:
-    """Runs the transformed function, and shows the checker the user's code, which is where faults are."""
-
-    def __init__(self, call: Callable[..., Any], original: Any, added: frozenset[str]) -> None:
-        self._call, self.added = call, added
-        self.__wrapped__, self.__code__, self.__globals__ = original, original.__code__, original.__globals__
-        self.__module__ = original.__module__
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        for name in self.added:  # the user's code knows nothing of these, and may use them in its patterns
-            if state.scope is not None:
-                state.scope.sizes.pop(name, None)
-        return self._call(*args, **kwargs)

@@ -14,7 +14,16 @@ from dsl._core.proof import state
 from dsl._core.sizes import describe
 from dsl._signatures.shapes import Axis
 from dsl._signatures.signature import RESULT, Signature
-from dsl._signatures.types import ArrayType, CollectionType, OtherType, RecordType, TupleType, Type, UnionType
+from dsl._signatures.types import (
+    ArrayType,
+    CollectionType,
+    OtherType,
+    RecordType,
+    TupleType,
+    Type,
+    UnionType,
+    VariableType,
+)
 from dsl._wrappers.compiling import refuse_strings
 from dsl._wrappers.contract import ATTRIBUTE, check_level
 from dsl._wrappers.transforms.deriving import Original, with_types
@@ -192,6 +201,8 @@ def _with_axis(type_: Type, axis: Axis, position: int) -> Type:
             return dataclasses.replace(type_, leading=(*old[:position], axis, *old[position:]))
         case TupleType(children) | UnionType(children):
             return type(type_)(tuple(_with_axis(child, axis, position) for child in children))
+        case VariableType(_, bound):
+            return _with_axis(bound, axis, position)
         case CollectionType(item, kind):
             return CollectionType(_with_axis(item, axis, position), kind)
     return type_

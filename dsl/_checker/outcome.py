@@ -1,0 +1,144 @@
+"""What tracing a case showed, as plain values. `verdict.py` says what they mean."""
+
+import dataclasses
+import enum
+from typing import Any, NamedTuple, TypeAlias
+
+from dsl._checker.case import Case, Sizes
+from dsl._checker.report.places import place_of
+from dsl._compat.frames import Site
+from dsl._sizes.expressions import Expr
+from dsl._sizes.space import Space
+from typeclasses import DTypeError
+
+
+class Kind(enum.Enum):
+    FAULT = enum.auto()
+    """An error about shapes or dtypes."""
+    EXCLUDED = enum.auto()
+    """No such arguments exist, so there is nothing to check."""
+    ASSERTED = enum.auto()
+    """An `assert` that is a precondition."""
+    REFUSED = enum.auto()
+    """The function's own `raise`."""
+    UNTRACEABLE = enum.auto()
+    """The body needs the values of its data, or something that this machine lacks."""
+    OTHER = enum.auto()
+    """A fault only if other sizes get past it."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Error:
+    """An exception in a trace. Its texts only word a diagnostic."""
+
+    kind: Kind
+    cls: type[BaseException]
+    site: Site | None
+    """The innermost instruction of the user's code. A result has none."""
+    callers: tuple[Site, ...]
+    code: str
+    message: str
+    notes: tuple[str, ...]
+    needs_values: bool = False
+    """Whether Python asked for the values of something traced."""
+    asserts_shapes: bool = False
+    asserts_on_a_result: bool = False
+    """Whether an `assert` looks at an array that the body computed, and not only at its arguments."""
+    needs_where: bool = False
+    """Whether it is a `raise` in code on tensors, which states its preconditions in the signature."""
+
+    @property
+    def is_of_dtypes(self) -> bool:
+        """For messages only, since JAX has no class for such errors."""
+        return issubclass(self.cls, DTypeError) or self.code == "dtype"
+
+    def is_like(self, other: "Error | None") -> bool:
+        return other is not None and (self.site, self.kind, self.cls) == (other.site, other.kind, other.cls)
+
+    def __str__(self) -> str:
+        return f"{place_of(self.site)}: {self.message}" if self.site else self.message
+
+
+class Failure(NamedTuple):
+    """An error at concrete sizes."""
+
+    error: Error
+    sizes: Sizes
+    region: Space
+    """Sizes that take the same branches."""
+    symbolic: Error | None = None
+    """The same error in the signature's names, if the proof met it."""
+    claim: Expr | None = None
+    """What would have had to hold, as far as we can tell."""
+    branches: tuple[Expr, ...] = ()
+    """The answers about sizes that led to it."""
+
+
+@dataclasses.dataclass
+class Outcome:
+    passed: bool = False
+    """Whether any sizes got through."""
+    failures: list[Failure] = dataclasses.field(default_factory=list)
+    """The first of each error."""
+    gap: str | None = None
+    """Why this is no proof."""
+    traces: list[Any] = dataclasses.field(default_factory=list)
+    """For the warnings: pairs of a jaxpr that passed and its `Sizing`."""
+    calls: list[Any] = dataclasses.field(default_factory=list)
+    """The calls of typed functions, which are proved before they run: a signature, `args` and `kwargs` each."""
+
+    def first(self, *kinds: Kind) -> Failure | None:
+        return next((failure for failure in self.failures if failure.error.kind in kinds), None)
+
+    @property
+    def fault(self) -> Failure | None:
+        """A failure of the program, if the arguments are right."""
+        partial = (f for f in self.failures if self.passed and (f.error.kind is Kind.OTHER or f.error.needs_where))
+        return self.first(Kind.FAULT) or next(partial, None)
+
+    @property
+    def failure(self) -> Failure | None:
+        """A fault, or whatever else stopped the body, short of its own checks of its arguments."""
+        return self.fault or self.first(Kind.UNTRACEABLE, Kind.OTHER)
+
+    @property
+    def rejection(self) -> Failure | None:
+        """The first sizes that the function, or a class, turned away."""
+        return self.first(Kind.EXCLUDED, Kind.ASSERTED, Kind.REFUSED)
+
+    @property
+    def is_proof(self) -> bool:
+        return not (self.failure or self.gap)
+
+
+class Attempt(NamedTuple):
+    case: Case
+    outcome: Outcome
+
+
+Attempts: TypeAlias = list[Attempt]
+"""The first plan of one case, and each plan that its outcomes asked for."""
+
+
+@dataclasses.dataclass
+class Evidence:
+    """All that a verdict rests on."""
+
+    cases: list[Attempts] = dataclasses.field(default_factory=list)
+    covers: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    """What the cases cover beyond their own choices, and what was assumed in planning them."""
+    gaps: list[str] = dataclasses.field(default_factory=list)
+    skipped: str | None = None
+    """Why the check could not go on."""
+
+    def cover(self, label: str, value: str) -> None:
+        if value not in self.covers.setdefault(label, []):
+            self.covers[label].append(value)
+
+    @property
+    def passed(self) -> list[Case]:
+        return [case for *_, (case, outcome) in self.cases if outcome.passed and not outcome.failure]
+
+    @property
+    def may_be_proof(self) -> bool:
+        return not self.gaps and all(outcome.is_proof and not case.gap for *_, (case, outcome) in self.cases)

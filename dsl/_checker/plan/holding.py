@@ -1,0 +1,67 @@
+"""The dimensions of a call that an untyped value fixes, as an optimiser's state fixes a model's."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Mapping
+from types import ModuleType
+from typing import Any
+
+from dsl._checker.case import Case
+from dsl._checker.outcome import Failure, Kind, Outcome
+from dsl._checker.reach import Reach
+from dsl._sizes.expressions import Expr, names_in
+from dsl._sizes.solver import constants_in
+
+_VALUES_READ = 10_000
+
+
+def hold(case: Case, outcome: Outcome, reach: Reach) -> Case | None:
+    """Keep dimensions at the call's sizes, if a failure at other sizes may be an untyped value's doing."""
+    failures = [f for f in outcome.failures if f.error.kind not in (Kind.EXCLUDED, Kind.UNTRACEABLE)]
+    if case.call is None or not failures:
+        return None
+    untyped = case.call.untyped_sizes | _sizes_in(reach.values)
+    written = {constant + step for constant in reach.constants for step in (0, 1, -1)}
+    written |= {case.call.sizes[name] for name in case.private}
+    free = [name for name in case.names if name not in case.fixed]
+    for failure in failures if untyped or case.call.untyped else ():
+        names = _fixed_by(failure, free, untyped, written)
+        # A comparison with 1 is mostly a test for broadcasting, so a path does not take it for a cause.
+        names = names or [name for name in free if case.call.sizes[name] == 1 and 1 in untyped]
+        if held := [name for name in free if name in names]:
+            return dataclasses.replace(case, held=(*case.held, *held))
+    return None
+
+
+def _fixed_by(failure: Failure, free: list[str], untyped: set[int], written: set[int]) -> list[str]:
+    def is_fixed(claim: Expr) -> bool:
+        constants = {abs(constant) for constant in constants_in(claim)} - {0, 1}
+        return bool(constants) and (failure.symbolic is None or bool(constants & untyped or constants - written))
+
+    if failure.symbolic is None and failure.claim is None:
+        return free
+    claims = (*failure.branches, *filter(None, [failure.claim]))
+    return [name for claim in claims if is_fixed(claim) for name in names_in(claim)]
+
+
+def _sizes_in(values: Iterable[Any]) -> set[int]:
+    sizes, pending, seen = set[int](), list(values), set[int]()
+    for value in itertools.islice(pending, _VALUES_READ):  # grows as it is read
+        if id(value) in seen or isinstance(value, type | ModuleType):
+            continue
+        seen.add(id(value))
+        if type(value) is int:
+            sizes.add(abs(value))
+        elif hasattr(type(value), "shape") and isinstance(value.shape, tuple):
+            sizes.update(size for size in value.shape if type(size) is int)
+        elif isinstance(value, Mapping | list | tuple):
+            pending += itertools.islice(value.values() if isinstance(value, Mapping) else value, _VALUES_READ)
+        else:
+            pending += getattr(value, "__dict__", {}).values()
+    return sizes
+
+
+def release(case: Case, failure: Failure) -> Case | None:
+    """A fault of a call reads better with names for its private dimensions than with their sizes."""
+    is_about_them = failure.claim is not None and not set(case.fixed.values()).isdisjoint(constants_in(failure.claim))
+    return dataclasses.replace(case, private=()) if case.private and is_about_them else None

@@ -1,0 +1,60 @@
+"""Code that could treat a symbolic size unlike an int without the proof noticing."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from types import CodeType
+
+from dsl._compat.bytecode import Step, steps_of
+from dsl._compat.frames import Site, is_unknown
+
+_FLOATS = frozenset({"float", "Number", "Real", "floating", "isscalar"})
+_NUMBERS = frozenset({"int", "float", "Integral", "Number", "Real", "integer"})
+
+
+def blind_spot(codes: Iterable[CodeType], home: str, has_floats: bool) -> tuple[str, Site] | None:
+    """`home` is the checked function's file. With `has_floats`, a traced scalar stands for each plain float."""
+    for code in codes:
+        if (found := _scan(code, is_unknown(code.co_filename, home), has_floats)) is not None:
+            return found[0], Site(code, found[1])
+    return None
+
+
+@functools.lru_cache(maxsize=4096)
+def _scan(code: CodeType, is_users: bool, has_floats: bool) -> tuple[str, int] | None:
+    if code.co_filename == "<string>" and code.co_name in ("__setattr__", "__delattr__"):
+        return None  # a frozen dataclass's, which asks only for the type of `self`
+    steps = steps_of(code)
+    for index, (kind, argument, offset, _) in enumerate(steps):
+        name = argument if kind in ("global", "attribute") else None
+        is_bare_except = kind == "handler" and steps[index + 1].kind == "drop"
+        if is_users and (kind == "except" or is_bare_except or name == "suppress"):
+            return "an `except` may hide what happens at other sizes", offset
+        may_matter = is_users or not _NUMBERS.isdisjoint(code.co_names)
+        if (kind, name) == ("global", "type") and may_matter and not _is_harmless_type(code, steps[index + 1 :]):
+            return "`type` would tell a symbolic size from an int; use `isinstance`", offset
+        if kind == "is" and is_users and "shape" in code.co_names and not _is_named_object(steps[:index]):
+            return "`is` would tell equal symbolic sizes apart; use `==`", offset
+        if is_users and name in ("is_symbolic_dim", "is_constant_dim"):
+            return "the code asks whether a size is symbolic", offset
+        is_type_test = name in ("isinstance", "isscalar") or kind == "match"
+        if has_floats and is_type_test and not _FLOATS.isdisjoint(code.co_names):
+            return "a test for a number's type would not take an unknown float for a float", offset
+    return None
+
+
+def _is_harmless_type(code: CodeType, after: Sequence[Step]) -> bool:
+    """`type(self)`, `type(x).__name__` or `type[T]`."""
+    if len(after) < 3:
+        return False
+    operand, call, use = after[:3]
+    is_method = code.co_qualname.split(".")[-2:-1] not in ([], ["<locals>"])
+    is_self = is_method and operand[:2] == ("local", code.co_varnames[0] if code.co_argcount else None)
+    is_named = use.kind == "attribute" and use.argument.startswith("__")
+    return call.kind == "[]" or (call.kind == "call" and (is_self or is_named))
+
+
+def _is_named_object(before: Sequence[Step]) -> bool:
+    """Whether the operand that was loaded last is `None`, a sentinel, or a global's member such as `Mode.FAST`."""
+    root = next(step for step in reversed(before) if step.kind != "attribute")
+    is_of_pytest = root.kind == "local" and not root.argument.isidentifier()
+    return root.kind in ("constant", "global") or is_of_pytest

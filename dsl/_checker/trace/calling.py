@@ -1,0 +1,85 @@
+"""Calling a function as a user would, between the checks of its arguments and of its result."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Collection
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from dsl._core.proof import state
+from dsl._signatures.binding import Binder
+from dsl._signatures.signature import Signature, argument_error
+from dsl._signatures.types import RecordType
+
+
+@dataclasses.dataclass
+class Progress:
+    has_arguments: bool = False
+    """Whether they were built, and passed their check."""
+    unchecked: str | None = None
+    """A part of the result that its check let through unread."""
+
+
+def call_checked(
+    signature: Signature, built: dict[str, Any], progress: Progress, keywords: Collection[str] = ()
+) -> Any:
+    arguments = inspect.BoundArguments(signature.python, dict(built))
+    arguments.apply_defaults()
+    binder = signature.check_arguments(dict(list(arguments.arguments.items())[signature.is_init :]))
+    binder.unchecked.clear()
+    progress.has_arguments, state.scope = True, signature.scope(binder)
+    args, kwargs = _as_passed(signature, built, keywords)
+    if signature.is_init:
+        value = args[0](*args[1:], **kwargs)
+        state.scope = None
+        _check_instance(signature, binder, value)
+    else:
+        value = signature.function(*args, **kwargs)
+        if isinstance(signature.function, jax.custom_vjp | jax.custom_jvp):
+            _differentiate(signature.function, args, kwargs)
+        state.scope = None
+        signature.check_result(binder, value)
+    progress.unchecked = next(iter(binder.unchecked), None)
+    return value
+
+
+def _as_passed(signature: Signature, built: dict[str, Any], keywords: Collection[str]) -> tuple[Any, dict[str, Any]]:
+    """Leave out what is at its default, since `jax.jit` traces a number only if it is passed."""
+    rest, named, is_in_front = {}, {}, False
+    for name, parameter in reversed([*signature.python.parameters.items()]):
+        if name not in built or (built[name] is parameter.default and not is_in_front):
+            continue
+        if name in keywords and not is_in_front:
+            named[name] = built[name]
+        else:
+            rest[name] = built[name]
+            is_in_front |= parameter.kind < parameter.KEYWORD_ONLY
+    call = inspect.BoundArguments(signature.python, rest)
+    return call.args, call.kwargs | named
+
+
+def _differentiate(function: Callable[..., Any], args: Any, kwargs: Any) -> None:
+    """Run a function's own rules for its derivative, which a plain call never does."""
+    leaves, tree = jax.tree.flatten((args, kwargs))
+
+    def forward(inexact: dict[int, Any]) -> list[Any]:
+        args, kwargs = jax.tree.unflatten(tree, [inexact.get(index, leaf) for index, leaf in enumerate(leaves)])
+        return list(filter(_is_inexact, jax.tree.leaves(function(*args, **kwargs))))
+
+    results, backward = jax.vjp(forward, {index: leaf for index, leaf in enumerate(leaves) if _is_inexact(leaf)})
+    backward(results)
+
+
+def _is_inexact(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jnp.inexact) and not jax.typeof(leaf).weak_type
+
+
+def _check_instance(signature: Signature, binder: Binder, instance: Any) -> None:
+    if signature.record is not None:
+        binder.bind(RecordType(type(instance), is_self=True), instance, "self", signature.namespace)
+        binder.settle()
+        # Libraries wrap arrays in markers of their own, such as "not trainable", and leave the annotation alone.
+        for fault in (fault for fault in binder.faults if fault.kind != "type" and "." not in fault.path):
+            raise argument_error(type(instance).__name__, fault, "field")

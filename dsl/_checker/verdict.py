@@ -1,0 +1,181 @@
+"""All of the checker's policy: evidence in, one verdict out. Nothing here traces, or reads a file or a message."""
+
+import dataclasses
+import enum
+from typing import NamedTuple
+
+from dsl._checker.case import Case
+from dsl._checker.outcome import Attempt, Attempts, Evidence, Failure, Kind
+from dsl._checker.plan import loose, numbers, uneven
+from dsl._checker.plan.arrays import FREE_RANK
+from dsl._checker.report.diagnostics import Verdict
+from dsl._checker.report.places import place_of
+from dsl._signatures.decorators import Decorators
+from typeclasses import DTypeError
+
+
+class _Is(enum.Enum):
+    """What the attempts at one case come to."""
+
+    PASSED = enum.auto()
+    REJECTED = enum.auto()
+    """The function's own checks let no sizes through."""
+    EXCUSED = enum.auto()
+    """It failed, and a guess of ours may be why."""
+    STOPPED = enum.auto()
+    WRONG = enum.auto()
+
+
+class _Finding(NamedTuple):
+    is_: _Is
+    attempt: Attempt
+    reason: str | None = None
+    """Why the case is not proved."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Decision:
+    verdict: Verdict
+    reason: str | None = None
+    covers: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    refuted_by: tuple[Case, Failure] | None = None
+
+
+def decide(evidence: Evidence, decorators: Decorators) -> Decision:
+    findings = [_judge(attempts, decorators) for attempts in evidence.cases]
+    passed = [finding.attempt for finding in findings if finding.is_ is _Is.PASSED]
+    findings, covers = [_at_its_rank(finding, passed) for finding in findings], _covers(evidence, passed)
+
+    def first(*kinds: _Is) -> _Finding | None:
+        return next((finding for finding in findings if finding.is_ in kinds), None)
+
+    if (wrong := first(_Is.WRONG)) is not None:
+        case, outcome = wrong.attempt
+        assert outcome.failure is not None
+        return Decision("refuted", None, covers, (case, outcome.failure))
+    if evidence.skipped:
+        return Decision("skipped", evidence.skipped, covers)
+    if (stopped := first(_Is.STOPPED) or (None if passed else first(_Is.EXCUSED))) is not None:
+        return Decision("skipped", stopped.reason, covers)
+    reason = next(filter(None, (*(finding.reason for finding in findings), *evidence.gaps)), None)
+    if passed:
+        return Decision("tested" if reason else "proved", reason, covers)
+    return _on_no_sizes([finding.attempt for finding in findings], reason)
+
+
+def is_settled(attempts: Attempts, decorators: Decorators) -> bool:
+    """Whether one case makes the later ones needless."""
+    finding = _judge(attempts, decorators)
+    return finding.is_ in (_Is.WRONG, _Is.STOPPED) and not _may_need_more_axes(finding)
+
+
+def _judge(attempts: Attempts, decorators: Decorators) -> _Finding:
+    outer = _judge_runs([attempt for attempt in attempts if not attempt.case.is_bare])
+    if not attempts[-1].case.is_bare:
+        return outer
+    if not decorators.may_change_it:  # it ran without `dsl.jit`, to find a float whose value it needs
+        case, outcome = attempts[-1]
+        return _Finding(_Is.WRONG, attempts[-1]) if case.traced and outcome.failure else outer
+    bare = _judge_runs([attempt for attempt in attempts if attempt.case.is_bare])
+    failure = outer.attempt.outcome.failure or outer.attempt.outcome.rejection
+    if bare.is_ is not _Is.PASSED or outer.is_ is _Is.PASSED or failure is None:
+        return bare
+    return bare._replace(reason=f"only the function under its decorators fits the annotations ({failure.error})")
+
+
+def _judge_runs(attempts: Attempts) -> _Finding:
+    # A tie may leave no sizes at all, and a case with names for its private sizes is only there for the words.
+    told = [a for a in attempts if a.outcome.passed or a.outcome.failures or a.outcome.gap] or attempts
+    *_, attempt = (a for a in told if a.case.private == attempts[0].case.private)
+    case, outcome = attempt
+    failure, tried = outcome.failure, numbers.guesses_tried(told)
+    if failure is None:
+        return _Finding(_Is.PASSED if outcome.passed else _Is.REJECTED, attempt, _gap(attempt, told))
+    if case.choices.apart and (not outcome.fault or uneven.is_loose(case) or _excuse(case, failure, tried)):
+        where = ", ".join(f"{name}={value}" for name, value in uneven.uneven_extents(case.choices).items())
+        reason = "; ".join((f"it fails at {where} ({failure.error})", *uneven.how_to_pair(case.choices)))
+        return _Finding(_Is.EXCUSED, attempt, reason)
+    if not failure.error.needs_values and (excuse := _excuse(case, failure, tried)):
+        return _Finding(_Is.EXCUSED, attempt, excuse)
+    if outcome.fault is None:
+        return _Finding(_Is.STOPPED, attempt, str(failure.error))
+    if (named := told[-1].outcome.fault) is not None and named.error.is_like(failure.error):
+        attempt = told[-1]
+    return _Finding(_Is.WRONG, tried[0] if numbers.rests_on_numbers(case, failure) else attempt)
+
+
+def _excuse(case: Case, failure: Failure, tried: list[Attempt]) -> str | None:
+    """The guess that a failure may rest on, with the repair."""
+    is_of_dtypes = issubclass(failure.error.cls, DTypeError)
+    for guess in case.guesses:
+        if not (is_of_dtypes and guess.knows_dtypes):
+            return f"{guess.advice} (the guess gave {failure.error})"
+    if failure.error.kind is Kind.UNTRACEABLE:
+        return None
+    if loose.rests_on_loose_sizes(case, failure):
+        return f"{loose.advice(case)} ({failure.error})"
+    if numbers.rests_on_numbers(case, failure) and not numbers.fails_at_any_value(tried):
+        guessed, first = ", ".join(f"`{name}`" for name in case.guessed_numbers), tried[0].outcome.failure or failure
+        advice = f"no value that was tried for {guessed} fits all sizes; name a size in a shape or `where`"
+        return f"{advice} (the guess gave {first.error})"
+    return None
+
+
+def _gap(attempt: Attempt, attempts: Attempts) -> str | None:
+    """Why a case that did not fail is no proof."""
+    case, outcome = attempt
+    for earlier, failure in ((a.case, a.outcome.failure or a.outcome.rejection) for a in attempts):
+        if failure is not None and earlier.numbers != case.numbers:
+            return f"it was tested at {_show(case)}, and fails at {_show(earlier)} ({failure.error})"
+    refusal = outcome.first(Kind.REFUSED)
+    refuses = refusal and f"it refuses some arguments that its signature admits ({refusal.error})"
+    pinned = f"it was tested at {_show(case)}" if case.is_pinned and case.numbers and not case.call else None
+    return (case.gaps[0] if pinned and case.gaps else None) or outcome.gap or refuses or case.gap or pinned
+
+
+def _show(case: Case) -> str:
+    return ", ".join(f"{name}={value}" for name, value in case.numbers.items())
+
+
+def _may_need_more_axes(finding: _Finding) -> bool:
+    case, outcome = finding.attempt
+    is_untraceable = outcome.failure is not None and outcome.failure.error.kind is Kind.UNTRACEABLE
+    return case.loose.has_free_rank and not is_untraceable and not case.choices.apart
+
+
+def _at_its_rank(finding: _Finding, passed: list[Attempt]) -> _Finding:
+    """A failure at a rank of our own choosing is excused if the function only needs more axes."""
+    case, outcome = finding.attempt
+    if outcome.failure is None or not _may_need_more_axes(finding):
+        return finding
+    rank, ranks = int(case.choices.taken[FREE_RANK]), {int(c.choices.taken.get(FREE_RANK, 0)) for c, _ in passed}
+    if rank in ranks or (rank > max(ranks, default=-1) and not (ranks and finding.is_ is _Is.EXCUSED)):
+        return finding
+    reason = f"it fails at rank {rank}, which no annotation rules out; name the axes ({outcome.failure.error})"
+    return _Finding(_Is.EXCUSED, finding.attempt, reason)
+
+
+def _on_no_sizes(attempts: list[Attempt], gap: str | None) -> Decision:
+    for case, outcome in attempts:
+        if (rejection := outcome.rejection) is not None:
+            is_guessed = case.guesses or case.choices.minor or case.numbers or case.loose.of_init is not None
+            if rejection.error.asserts_shapes and not (gap or is_guessed):
+                return Decision("refuted", None, {}, (case, rejection))
+            return Decision("skipped", f"it refuses all the arguments that were tried ({rejection.error})")
+    return Decision("skipped", gap or "no sizes satisfy the preconditions")
+
+
+def _covers(evidence: Evidence, passed: list[Attempt]) -> dict[str, list[str]]:
+    covered = Evidence()
+    for case, _ in passed:
+        for label, value in () if case.choices.apart else case.choices.taken.items():
+            covered.cover(label, value)
+        for name in case.held:
+            covered.cover("held", f"{name} == {case.fixed[name]}")
+    for label, value in ((label, value) for label, values in evidence.covers.items() for value in values):
+        covered.cover(label, value)
+    for *_, (case, outcome) in evidence.cases:
+        sites = (failure.error.site for failure in outcome.failures if failure.error.kind is Kind.ASSERTED)
+        for assumption in (*case.assumed, *(f"the assertion at {place_of(site)}" for site in sites if site)):
+            covered.cover("assumed", assumption)
+    return covered.covers

@@ -1,0 +1,85 @@
+"""The proof before a call: once for each family of calls, and never more than a few for one function."""
+
+import contextlib
+import re
+import warnings
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from dsl._checker.case import CannotBuild, Case
+from dsl._checker.driver import Check
+from dsl._checker.plan.values import plan_call
+from dsl._checker.report.diagnostics import Diagnostic
+from dsl._checker.report.places import is_ignored
+from dsl._checker.report.render import render_details
+from dsl._signatures.signature import Signature
+from typeclasses import DTypeError, ShapeError, TensorTypeError
+
+_PROOFS = 32
+_PROOFS_OF_A_STRUCTURE = 8
+"""Numbers, functions and held sizes may be new at every call."""
+_CALLS_READ = 256
+"""A call with an object that no key describes has to be read each time to learn its family."""
+_DTYPE_CODES = re.compile("dtype|overflow|not-a-tensor|-type|element|x64|traced-float")
+
+
+class TensorTypeWarning(UserWarning):
+    """A call's proof failed at other sizes, but an argument is more than its annotation says, so the call runs."""
+
+    __module__ = "dsl"
+
+
+class _Family(NamedTuple):
+    structure: list[Any]
+    particulars: list[Any]
+    held: dict[str, int]
+    error: Diagnostic | None
+
+
+class Families:
+    def __init__(self) -> None:
+        self._known: list[_Family] = []
+        self._calls_read = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Families, ()
+
+    def prove(self, signature: Signature, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Diagnostic | None:
+        """Raise or warn if the call's family is refuted. Gives the error to raise if the call itself then fails."""
+        if len(self._known) >= _PROOFS or self._calls_read >= _CALLS_READ:
+            return None
+        error = None
+        with contextlib.suppress(CannotBuild):
+            error = self._prove(signature, plan_call(signature, args, kwargs))
+        self._calls_read += 1
+        return error
+
+    def _prove(self, signature: Signature, case: Case) -> Diagnostic | None:
+        call = case.call
+        assert call is not None
+        alike = [family for family in self._known if family.structure == call.structure]
+        for family in alike:
+            if family.particulars == call.particulars and family.held.items() <= call.sizes.items():
+                return family.error
+        if len(alike) >= _PROOFS_OF_A_STRUCTURE:
+            return None
+        check = Check(signature, case, is_thorough=False)
+        decision = check.decide(lambda: [case])
+        error = check.error(decision)
+        if error is not None and is_ignored(error):
+            error = None
+        elif error is not None and call.untyped:
+            note = f"   = the call runs all the same, since `{call.untyped[0]}` is more than its annotation says"
+            text = "\n".join((error.message, *render_details(error), note))
+            warnings.warn_explicit(text, TensorTypeWarning, error.file, error.line)
+            error = None
+        elif error is not None and not check.may_be_an_artefact(decision):
+            raise as_error(error)  # and again at the next call, as what the body calls may have been mended by then
+        held = {name: call.sizes[name] for attempts in check.evidence.cases for name in attempts[-1].case.held}
+        self._known.append(_Family(call.structure, call.particulars, held, error))
+        return error
+
+
+def as_error(diagnostic: Diagnostic) -> TensorTypeError:
+    error = DTypeError if _DTYPE_CODES.search(diagnostic.code) else ShapeError
+    return error("\n".join((diagnostic.message, *render_details(diagnostic))), code=diagnostic.code)
