@@ -1,39 +1,47 @@
-"""The checker is held to its word on random programs. `DSL_SEEDS=2000` makes a long run."""
+"""The checker is held to its word on random programs. `python -m tests.checker.programs` makes a long run."""
 
 import collections
-import os
+import dataclasses
 import random
 
 import pytest
 
 import dsl
-from tests.checker.programs import NAMES, generate
+from tests.checker.programs.calls import Call
+from tests.checker.programs.growing import generate
+from tests.checker.programs.judging import judge
+from tests.checker.programs.oracle import Oracle
 
-SEEDS = int(os.environ.get("DSL_SEEDS", 50))
+SEEDS = range(150)
 
 
-@pytest.mark.parametrize("is_plain", [False, True], ids=["tensors", "plain JAX"])
-def test_what_is_proved_runs_and_each_counterexample_fails(is_plain):
-    verdicts = collections.Counter()
-    for seed in range(SEEDS):
+def test_what_is_proved_runs_and_what_is_refuted_fails():
+    judgements = [judge(seed) for seed in SEEDS]
+
+    assert not "".join(map(str, judgements))
+    for subject, least in [("signature", len(SEEDS) // 5), ("call", len(SEEDS) // 25)]:
+        verdicts = collections.Counter(judgement.verdicts.get(subject) for judgement in judgements)
+        assert min(verdicts["proved"], verdicts["refuted"]) >= least, (subject, verdicts)
+
+
+@pytest.mark.parametrize(("verdict", "kind"), [("proved", "wrong proof"), ("refuted", "wrong refutation")])
+def test_a_checker_with_one_answer_is_caught(verdict, kind):
+    def check(*args, **kwargs):
+        return dataclasses.replace(dsl.check(*args, **kwargs), verdict=verdict)
+
+    faults = (fault for seed in SEEDS for fault, _ in judge(seed, check).faults)
+
+    assert f"{kind} of a signature" in faults
+
+
+def test_a_call_without_data_fails_just_when_a_real_one_does():
+    outcomes = collections.Counter()
+    for seed in SEEDS[:15]:
         rng = random.Random(seed)
-        program = generate(rng, is_plain)
-        function = program.define()
+        program = generate(rng)
+        call = Call({"a": 2, "b": 4, "c": 3}, {choice.name: rng.choice(choice.options) for choice in program.choices})
+        with program.defined() as (_, names):
+            oracle = Oracle(program, names)
+            outcomes[bool(oracle.failure(call)), bool(oracle.failure(call, is_real=True))] += 1
 
-        report = dsl.check(function if is_plain else dsl.typed(where=program.where)(function))
-
-        verdicts[report.verdict] += 1
-        context = f"seed {seed}, where {program.where}\n{program.source}{report}"
-        assert report.verdict != "skipped", context
-        if report.verdict == "refuted":
-            sizes = report.diagnostics[0].counterexample
-            assert program.admits(sizes), context
-            assert min(sizes.values()) >= 1, context
-            assert not program.keeps_its_word(sizes), context
-        elif report.verdict == "proved":
-            for _ in range(12):
-                sizes = {name: rng.choice([1, 1, 2, 2, 3, 4, 5, 6, rng.randint(7, 300)]) for name in NAMES}
-                if program.admits(sizes):
-                    assert program.keeps_its_word(sizes), f"at {sizes}, {context}"
-    assert min(verdicts["proved"], verdicts["refuted"]) >= SEEDS // 5, verdicts
-    assert is_plain or verdicts["tested"] <= SEEDS // 20, verdicts
+    assert outcomes.keys() == {(True, True), (False, False)}
