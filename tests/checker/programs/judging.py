@@ -173,9 +173,9 @@ class Trial:
             stated = [value for name, value in given.items() if name.rpartition(".")[2] == choice.name]
             if choice.kind in ("size", "number") and choice.name != "scale":
                 members[choice.name] = (*(Option(str(value)) for value in stated), *members[choice.name])
-            elif choice.name == "batch" and (axes := tuple(n for name, n in given.items() if "batch" in name)):
-                if origin is None or len(axes) == int(origin.picks["batch"].word):
-                    members["batch"] = (Option(str(axes)), *members["batch"])
+        axes = tuple(size for name, size in given.items() if "batch" in name)
+        if axes and (origin is None or len(axes) == int(origin.picks["batch"].word)):
+            members["batch"] = (Option(str(axes)), *members["batch"])
         picks = [dict(zip(members, row, strict=True)) for row in itertools.product(*members.values())]
         picks.sort(key=lambda row: sum(row[name] != column[0] for name, column in members.items()))
         columns = ([given[name]] if name in given else [2, 1, 3, 4, 5, 6, 7, 12] for name in NAMES)
