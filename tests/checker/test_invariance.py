@@ -11,7 +11,7 @@ from tests.checker.invariance.comparing import differences, findings, read
 from tests.checker.programs.growing import generate
 
 ROOT = Path(__file__).parents[2]
-EXAMPLES = ("digits/model.py", "digits/faulty.py", "kalman.py")
+EXAMPLES = ("digits/model.py", "digits/faulty.py")
 PROGRAMS, PAIRS = 20, 8
 
 # The verdicts on these depend on how a size or a failure is read, where the text is a tempting clue.

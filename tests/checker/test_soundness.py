@@ -18,7 +18,7 @@ SEEDS = range(150)
 def test_what_is_proved_runs_and_what_is_refuted_fails():
     judgements = [judge(seed) for seed in SEEDS]
 
-    assert not "".join(map(str, judgements))
+    assert not any(judgement.faults for judgement in judgements), "".join(map(str, judgements))
     for subject, least in [("signature", len(SEEDS) // 5), ("call", len(SEEDS) // 25)]:
         verdicts = collections.Counter(judgement.verdicts.get(subject) for judgement in judgements)
         assert min(verdicts["proved"], verdicts["refuted"]) >= least, (subject, verdicts)

@@ -269,6 +269,17 @@ FEATURES = {
             ]
         ),
     ],
+    "taken for an array": [
+        Feature(
+            (None, declaration),
+            (argument("given", usual, *(Option(text, is_promised=False) for text in others)),),
+            ("{p} * given", "{p} * given.sum()", "given.at[...].set(1)", "{p} + given.astype({p}.dtype)"),
+        )
+        for declaration, usual, *others in [
+            ("given: <>", "array()", "0.5", "host()"),
+            ("given: <b>", "array(b)", "host(b)"),
+        ]
+    ],
     "second dtype": [
         *(
             Feature(
@@ -318,7 +329,14 @@ FEATURES = {
         )
     ],
     "untyped": [
-        Feature("state", (argument("state", "array(state_size)"),), ("{p} + state", "{p} * state.sum()")),
+        *(
+            Feature("state", (argument("state", text),), (f"{{p}} + {array}", f"{{p}} * {array}.sum()"))
+            for text, array in [
+                ("array(state_size)", "state"),
+                ("dict(mean=array(state_size), count=3)", "state['mean']"),
+                ("(lambda weights: lambda: weights)(array(state_size))", "state()"),
+            ]
+        ),
         Feature("**more", (argument("axis", None, "0", "-1"),), ("{p}.sum(**more)",)),
     ],
 }

@@ -40,6 +40,7 @@ def _outline(rng):
     )
     kinds = rng.sample(list(grammar.FEATURES), _weighted(rng, {0: 3, 1: 6, 2: 1.5}))
     offered = ([f for f in grammar.FEATURES[kind] if _spelling(f.declaration, is_plain)] for kind in kinds)
+    offered = [features for features in offered if features]
     element = _weighted(rng, grammar.ARRAY_ELEMENTS if is_plain else grammar.TENSOR_ELEMENTS)
     program = Program(is_plain, element, tuple(map(rng.choice, offered)), _weighted(rng, wrappers))
     form = _weighted(rng, {"function": 7, "decorator": 1.3, "subclass": 0.8, "container": 2})

@@ -1,10 +1,11 @@
 """Hold the checker's verdicts on one program to the oracle."""
 
+import collections
 import dataclasses
-import inspect
 import itertools
 import random
 import re
+import time
 import warnings
 
 import dsl
@@ -17,7 +18,6 @@ CALLS = 6
 """How many calls try a `proved`, if its options need no more."""
 FAMILY_SHARE = 0.25
 LONGEST_SEARCH = 600
-CHECKS_CALLS = len(inspect.signature(dsl.check).parameters) > 1
 
 
 @dataclasses.dataclass
@@ -46,6 +46,15 @@ def judge(seed, check=dsl.check):
     return trial.judgement
 
 
+def tally(seeds):
+    """Print each wrong verdict as it is found. Give the counts of outcomes, and the processor time."""
+    counts, start = collections.Counter(), time.process_time()
+    for judgement in map(judge, seeds):
+        print(judgement, end="", flush=True)
+        counts.update([*judgement.verdicts.items(), *(("faults", kind) for kind, _ in judgement.faults)])
+    return counts, time.process_time() - start
+
+
 class Trial:
     def __init__(self, rng, proving, oracle, judgement, check):
         self.rng, self.proving, self.oracle, self.judgement, self.check = rng, proving, oracle, judgement, check
@@ -72,10 +81,8 @@ class Trial:
         if not self.oracle.admits(call):
             return
         members = {choice.name: _family_options(choice, picks[choice.name]) for choice in self.program.choices}
-        report = None
-        if CHECKS_CALLS:
-            scope, args, keywords = call.values(self.program, self.proving.names, is_real=True)
-            report = self._report("call", self.proving.callee(scope), *args, **keywords)
+        scope, args, keywords = call.values(self.program, self.proving.names, is_real=True)
+        report = self._report("call", self.proving.callee(scope), *args, **keywords)
         if report is not None and report.verdict == "proved":
             self._try_proof("call", report, self._family_calls(report, call), f"the family of {call}\n")
         elif report is not None and report.verdict == "refuted":

@@ -66,7 +66,9 @@ class Oracle:
             return None
         if program.container in ("tuple", "named", "list", "iterable", "dict"):
             result = result["value" if program.container == "dict" else 0]
-        if not isinstance(result, jax.Array if program.is_plain else dsl.Tensor):
+        # The checks of a call take NumPy's arrays and Python's numbers for an `Array`, so the oracle does too.
+        result = np.asarray(result) if program.is_plain and isinstance(result, float) else result
+        if not isinstance(result, jax.Array | np.ndarray | np.generic if program.is_plain else dsl.Tensor):
             return f"it returns a {type(result).__name__}"
         element, dtype = program.result_element, dtype_name(result)
         if element.is_category:
