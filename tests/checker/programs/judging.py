@@ -77,13 +77,17 @@ class Trial:
     def of_family(self):
         picks = {choice.name: self.rng.choice(choice.options) for choice in self.program.choices}
         sizes = self._sizes(lambda: self.rng.choice([2, 3, 4, 6]))
+        if "m" in picks:  # a private size may be kept, so it must not follow a named one
+            picks["m"] = Option(str(eval(picks["m"].text, {}, sizes)))
         call = Call(sizes, picks, sizes["a"])
         if not self.oracle.admits(call):
             return
         members = {choice.name: _family_options(choice, picks[choice.name]) for choice in self.program.choices}
         scope, args, keywords = call.values(self.program, self.proving.names, is_real=True)
         report = self._report("call", self.proving.callee(scope), *args, **keywords)
-        if report is not None and report.verdict == "proved":
+        if report is not None and not all(holds(entry, sizes) for entry in _held(report)):
+            self.judgement.faults.append(("wrong held size", f"the family of {call}\n{report}"))
+        elif report is not None and report.verdict == "proved":
             self._try_proof("call", report, self._family_calls(report, call), f"the family of {call}\n")
         elif report is not None and report.verdict == "refuted":
             self._try_refutation("call", report, members, call)
@@ -160,18 +164,13 @@ class Trial:
                 yield call
 
     def _family_calls(self, report, origin):
-        held = (re.fullmatch(r"(\S+) == (\d+)", entry) for entry in report.covers.get("held", ()))
-        held = {match[1]: int(match[2]) for match in held if match and match[1] in NAMES}
+        held = {name: origin.sizes[name] for name in NAMES if any(name in entry for entry in _held(report))}
         if not all(_may_be_tried(option, report) for option in origin.picks.values()):
             return
-        # A private size may be kept, and some are given in terms of the named ones.
-        picks = dict(origin.picks)
-        if "m" in picks:
-            picks["m"] = Option(str(eval(picks["m"].text, {}, origin.sizes)))
         yield origin
         for _ in range(0 if self.oracle.needs_data(origin) else CALLS - 2):
             if sizes := self._sizes(self._any_size, held.items()):
-                yield Call(sizes, picks, origin.state_size)
+                yield dataclasses.replace(origin, sizes=sizes)
 
     def _failing(self, members, given, origin):
         """An admitted call that fails, at the sizes given. The search finds what they leave open."""
@@ -180,7 +179,7 @@ class Trial:
             stated = [value for name, value in given.items() if name.rpartition(".")[2] == choice.name]
             if choice.kind in ("size", "number") and choice.name != "scale":
                 members[choice.name] = (*(Option(str(value)) for value in stated), *members[choice.name])
-        axes = tuple(size for name, size in given.items() if "batch" in name)
+        axes = tuple(size for name, size in given.items() if re.search(r"batch\[\d+\]", name))
         if axes and (origin is None or len(axes) == int(origin.picks["batch"].word)):
             members["batch"] = (Option(str(axes)), *members["batch"])
         picks = [dict(zip(members, row, strict=True)) for row in itertools.product(*members.values())]
@@ -201,6 +200,12 @@ class Trial:
 
 def _counterexample(report):
     return next((d.counterexample or {} for d in report.diagnostics if d.severity == "error"), {})
+
+
+def _held(report):
+    """The entries on `a`, `b` and `c`. Other sizes are not varied when the proof of a call is tried."""
+    entries = report.covers.get("held", ())
+    return [entry for entry in entries if set(re.findall(r"[^\W\d]\w*", entry)) <= set(NAMES)]
 
 
 def _family_options(choice, picked):
