@@ -354,7 +354,7 @@ def adapted(function):
 """
 
 # What a subclass does in the method that its parent calls.
-OVERRIDES = ("x", "-x", "x * self.gain", "x[None]", "x[::2]", "x.T", "lib.concat([x, x])")
+OVERRIDES = ("x", "-x", "x * self.gain.astype(x.dtype)", "x[None]", "x[::2]", "x.T", "lib.concat([x, x])")
 
 # The annotation of a result that holds the array `{}`, and how the body returns one.
 RESULTS = {
