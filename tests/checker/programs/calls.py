@@ -46,7 +46,10 @@ class Call:
             data = jax.lax.full(shape, 1, DTYPES[dtype])
             return data if program.is_plain else dsl.Tensor(data)
 
-        scope |= {"array": array, "host": lambda *shape: np.broadcast_to(np.ones((), DTYPES[dtype]), shape)}
+        def host(*shape, dtype=dtype):
+            return np.broadcast_to(np.ones((), DTYPES[dtype]), shape)
+
+        scope |= {"array": array, "host": host}
         keywords = {}
         for feature in program.features:
             for choice in reversed(feature.choices):

@@ -164,7 +164,9 @@ INT_STEPS = (
 FLOAT_STEPS = ("{p} * scale", "{p} + lib.full({p}.shape, scale)", "lib.where({p} == 0, {p}, scale)", "{p} - scale")
 INTS = ("1", "0", "-1", "2", "3", "-2", "7")
 FLOATS = ("0.5", "2.0", "-1.5", "0.0", "2")
-NUMPY = Option("host(b)", "ndarray")
+NUMPY = Option("host(b, dtype='f32')", "ndarray")
+NUMBERS = (Option("0.5", "float"), Option("2", is_promised=False))
+NUMPY_SCALARS = (Option("host(dtype='f32')", "ndarray"), Option("np.float32(1)", is_promised=False))
 
 LAYER = """\
 {head}
@@ -251,21 +253,24 @@ FEATURES = {
         *(
             Feature(
                 (None, f"u: {annotation}"),
-                (argument("u", "array(b)", NUMPY),),
+                (argument("u", usual, NUMPY),),
                 ("{p} + u", "u.at[0].set(1)", "jnp.asarray(u)", "u * 2", "u[::-1]"),
             )
-            for annotation in ("<b> | Shaped[np.ndarray, 'b']", "Float[ArrayLike, 'b']")
+            for annotation, usual in [
+                ("<b> | Float[np.ndarray, 'b']", "array(b)"),
+                ("Float[ArrayLike, 'b']", "array(b, dtype='f32')"),
+            ]
         ),
         *(
             Feature(
                 declaration,
-                (argument("gain", "array()", Option("0.5", "float"), *more),),
+                (argument("gain", *values),),
                 ("{p} * gain", "{p} * gain.sum()", "{p} * gain.astype({p}.dtype)", "{p} + gain * 2"),
                 ("isinstance(gain, float)",),
             )
-            for declaration, more in [
-                ("gain: <> | float", ()),
-                ((None, "gain: Float[ArrayLike, '']"), (Option("host()", "ndarray"),)),
+            for declaration, *values in [
+                ("gain: <> | float", "array()", *NUMBERS),
+                ((None, "gain: Float[ArrayLike, '']"), "array(dtype='f32')", *NUMBERS, *NUMPY_SCALARS),
             ]
         ),
     ],
