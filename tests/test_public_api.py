@@ -14,7 +14,8 @@ PUBLIC = {
         DTypeError Permutation ShapeError Tensor TensorTypeError TensorTypeWarning
         abs acos acosh add all any arange argmax argmin
         argsort asin asinh astype atan atan2 atanh attention avg_pool bf16 binary_cross_entropy bitwise_and
-        bitwise_invert bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor bool_ broadcast_to c128 c64 ceil
+        bitwise_invert bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor bool_ broadcast_to buffer
+        c128 c64 ceil
         check cholesky clip concat concat_from_sequence cond conj conv conv_transpose copysign cos cosh count_nonzero
         cross_entropy cumulative_prod cumulative_sum det diagonal dims divide dynamic_slice dynamic_update_slice eigh
         einsum elu equal erf exp expand_dims expect expm1 export eye f16 f32 f64 flip floor floor_divide full

@@ -1,7 +1,11 @@
-"""What annotations and classes say about records: `dims(...)` and invariants."""
+"""What annotations and classes say about records: `dims(...)`, `buffer` and invariants."""
 
 import dataclasses
+import functools
+import inspect
+import sys
 import typing
+from collections.abc import Mapping
 from typing import Any
 
 INVARIANTS = "__dsl_where__"
@@ -27,6 +31,68 @@ def dims(leading: str = "", /, **renames: str | int) -> Dims:
     in front of every field.
     """
     return Dims(leading, tuple((name, str(size).strip()) for name, size in renames.items()))
+
+
+class Buffer:
+    """In `Annotated[Float[Tensor, "c"], dsl.buffer]`, mark a field as data that is saved and moved, but not trained.
+
+    Its gradient is zero, and `dsl.tree.partition` leaves it out.
+    """
+
+    def __repr__(self) -> str:
+        return "dsl.buffer"
+
+    def __reduce__(self) -> str:
+        return "buffer"
+
+
+buffer = Buffer()
+
+
+@functools.lru_cache(maxsize=1024)
+def buffer_fields(cls: type) -> frozenset[str]:
+    """The fields of a class that are marked `buffer`. All that such a field holds is a buffer."""
+    if not is_record_class(cls):
+        return frozenset()
+    marked: dict[str, bool] = {}
+    for base in reversed(cls.__mro__):
+        names = field_scope(base)
+        marked |= {name: _is_buffer(written, names) for name, written in inspect.get_annotations(base).items()}
+    return frozenset(name for name in field_names(cls) if marked.get(name))
+
+
+def _is_buffer(annotation: Any, names: dict[str, Any], expanding: tuple[Any, ...] = ()) -> bool:
+    if isinstance(annotation, typing.ForwardRef):
+        annotation = annotation.__forward_arg__
+    if isinstance(annotation, str) or type(annotation).__name__ == "TypeAliasType":
+        try:
+            value = eval(annotation, names) if isinstance(annotation, str) else annotation.__value__
+        except Exception:
+            return False
+        return annotation not in expanding and _is_buffer(value, names, (*expanding, annotation))
+    origin, inner = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is typing.Annotated:
+        return any(mark is buffer for mark in inner[1:]) or _is_buffer(inner[0], names, expanding)
+    if origin is typing.Literal:
+        return False
+    if type(origin).__name__ == "TypeAliasType":
+        return _is_buffer(origin, names, expanding)
+    inner = inner[-1:] if isinstance(origin, type) and issubclass(origin, Mapping) else inner
+    held = [_is_buffer(part, names, expanding) for part in inner if part not in (type(None), Ellipsis)]
+    if any(held) and (not all(held) or is_record_class(origin)):
+        raise TypeError(f"dsl.buffer marks a whole field, but it is on a part of {annotation}; move it outside")
+    return any(held)
+
+
+def field_scope(cls: type) -> dict[str, Any]:
+    """The names that the annotations of a class's own fields can use."""
+    return {**getattr(sys.modules.get(cls.__module__), "__dict__", {}), **class_names(cls)}
+
+
+def class_names(cls: type) -> dict[str, Any]:
+    """The names, beyond its module's, that annotations written in a class can use."""
+    parameters = {parameter.__name__: parameter for parameter in getattr(cls, "__type_params__", ())}
+    return {**vars(cls).get(LOCALS, {}), **parameters, cls.__name__: cls}
 
 
 def is_record_class(cls: Any) -> bool:

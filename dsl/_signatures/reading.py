@@ -6,7 +6,6 @@ import enum
 import functools
 import inspect
 import re
-import sys
 import types
 import typing
 from collections.abc import Mapping
@@ -16,7 +15,7 @@ import jax
 import jaxtyping
 import numpy as np
 
-from dsl._core.records import INVARIANTS, LOCALS, Dims, field_names, is_record_class
+from dsl._core.records import INVARIANTS, Dims, field_names, field_scope, is_record_class
 from dsl._core.tensor import TensorBase, dtype_set_of
 from dsl._signatures.shapes import Axis, SignatureError, parse_conditions, parse_shape, parse_size
 from dsl._signatures.types import (
@@ -284,18 +283,12 @@ def _read_resolved_record(cls: type) -> Declared:
         conditions += parse_conditions(vars(base).get(INVARIANTS, ""))
         annotations = {name: value for name, value in inspect.get_annotations(base).items() if name in wanted}
         if annotations:
-            names = {**getattr(sys.modules.get(base.__module__), "__dict__", {}), **class_names(base)}
+            names = field_scope(base)
             found |= {name: read_type(annotation, names) for name, annotation in annotations.items()}
     record = Declared(cls.__name__, {name: found.get(name, OtherType(Any)) for name in wanted}, tuple(conditions))
     if record.unresolved:
         raise _Unresolved(record)
     return record
-
-
-def class_names(cls: type) -> dict[str, Any]:
-    """The names, beyond its module's, that annotations written in a class can use."""
-    parameters = {parameter.__name__: parameter for parameter in getattr(cls, "__type_params__", ())}
-    return {**vars(cls).get(LOCALS, {}), **parameters, cls.__name__: cls}
 
 
 def deep_parts(types: collections.abc.Iterable[Type]) -> collections.abc.Iterator[Type]:

@@ -10,11 +10,11 @@ from types import CodeType
 from typing import Any
 
 from dsl._core.proof import Scope
-from dsl._core.records import is_record_class
+from dsl._core.records import class_names, is_record_class
 from dsl._signatures.binding import Binder, Fault
 from dsl._signatures.namespace import Namespace
 from dsl._signatures.owners import Owner
-from dsl._signatures.reading import Declared, class_names, deep_parts, read_record, read_type
+from dsl._signatures.reading import Declared, deep_parts, read_record, read_type
 from dsl._signatures.shapes import parse_conditions
 from dsl._signatures.types import INT, ArrayType, CollectionType, OtherType, RecordType, Type
 from typeclasses import DTypeError, ShapeError, TensorTypeError

@@ -10,9 +10,9 @@ from types import FrameType
 from typing import Any
 
 from dsl._core.proof import state
+from dsl._core.records import class_names
 from dsl._signatures.decorators import is_ours
 from dsl._signatures.owners import find_owner
-from dsl._signatures.reading import class_names
 from dsl._signatures.signature import Signature, read_signature
 
 ATTRIBUTE = "__dsl_contract__"
