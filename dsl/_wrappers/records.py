@@ -34,10 +34,10 @@ _set_attribute = object.__setattr__
 
 
 @overload
+@dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(dataclasses.field,))
 def record(cls: C, /, *, where: str = "") -> C: ...
 @overload
 def record(*, where: str = "") -> Callable[[C], C]: ...
-@dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(dataclasses.field,))
 @boundary
 def record(cls: Any = None, /, *, where: str = "") -> Any:
     """Make a class a frozen dataclass that is a pytree, compared by identity.
