@@ -3,7 +3,7 @@
 import importlib as _importlib
 import typing as _typing
 
-from dsl import random
+from dsl import random, tree
 from dsl._core.records import buffer, dims
 from dsl._core.spellings import no_attribute as _no_attribute
 from dsl._ops import Tensor
@@ -168,6 +168,8 @@ __all__ = [  # noqa: RUF022
     "string", "DTypeError", "ShapeError", "TensorTypeError", "TensorTypeWarning",
     # Typed programs
     "typed", "jit", "check", "expect", "record", "dims", "buffer", "export", "shard",
+    # Models as data
+    "tree",
     # Transforms
     "vmap", "grad", "value_and_grad", "scan", "cond", "while_loop",
     # Making tensors and operators

@@ -26,13 +26,14 @@ PUBLIC = {
         permute_dims positive pow prod qr random real rearrange reciprocal record relu remainder repeat reshape resize
         rms_norm roll round rsqrt scan scatter searchsorted shard sigmoid sign silu sin sinh slogdet softmax softplus
         solve solve_triangular sort split split_to_sequence sqrt square squeeze stack std stop_gradient string
-        subtract sum svd take take_along_axis tan tanh tensor tensordot tile top_k trace translate tril triu trunc
+        subtract sum svd take take_along_axis tan tanh tensor tensordot tile top_k trace translate tree tril triu trunc
         typed u16 u32 u64 u8 unstack value_and_grad var vecdot vector_norm vmap where while_loop zeros zeros_like
     """,
     "dsl.random": """
         bernoulli categorical choice exponential fold_in gumbel key normal permutation randint split truncated_normal
         uniform
     """,
+    "dsl.tree": "cast combine map partition replace stack summary",
     "dsl.nn": "Conv1d Conv2d Dropout Embedding LayerNorm Linear MLP MultiHeadAttention RMSNorm",
     "dsl.io": "BundleReader Checkpoint CheckpointError LampReader load open read_lamp save",
     "dsl.onnx": "Model ModelError backend load opset",

@@ -22,6 +22,7 @@ from dsl._signatures.signature import argument_error
 from dsl._wrappers.contract import check_level, local_names
 from dsl._wrappers.memory import is_safe_to_keep, remember, types_of
 from dsl._wrappers.notebook import add_display
+from dsl._wrappers.stacks import stack_depth
 from typeclasses import DTypeError
 
 C = TypeVar("C", bound=type)
@@ -29,6 +30,11 @@ C = TypeVar("C", bound=type)
 _REBUILT = "_dsl_rebuilt"
 """A constant field that only JAX knows of. JAX rebuilds records around placeholders by calling the class,
 and this keyword tells such a call from the user's."""
+
+_STACKED = (
+    "these are the fields of a stack of records, and the class checks one record",
+    "to change a stack, write `dsl.tree.replace(stack, field=value)`; to build one, `dsl.vmap({})(...)`",
+)
 
 _set_attribute = object.__setattr__
 
@@ -96,6 +102,8 @@ def _validate(instance: Any, cls: type, static: list[str]) -> None:
         if makers and fault.found == "int":  # other libraries' layers are made by calling the class with sizes
             repair = f"the class takes its fields; to make one from sizes, see `{fields.name}.{makers[0]}(...)`"
             fault = dataclasses.replace(fault, notes=(repair,))
+        elif fault.kind == "shape" and stack_depth(instance):
+            fault = dataclasses.replace(fault, notes=tuple(note.format(fields.name) for note in _STACKED))
         raise argument_error(fields.name, fault, "field")
     for name in static:
         leaves = jax.tree.leaves(values[name], lambda node: isinstance(node, TensorBase))

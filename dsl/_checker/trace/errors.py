@@ -83,7 +83,7 @@ def _kind(signature: Signature, case: Case, exception: BaseException, entries: l
 
 def _pairs_extents(exception: BaseException, entries: list[TracebackType]) -> bool:
     """Whether lists or ranks that differ were turned away on purpose, which no annotation can ask for."""
-    if isinstance(exception, TensorTypeError) and exception.code in ("branch-type", "carry-type"):
+    if isinstance(exception, TensorTypeError) and exception.code in ("branch-type", "carry-type", "tree-type"):
         return True  # `cond` and the loops pair two trees, as `jax.tree.map` does
     last = entries[-1]
     if _owner(last) is not Owner.USER:

@@ -113,21 +113,21 @@ def difference(first: Any, second: Any, path: str) -> Difference | None:
         return None if first.dtype == second.dtype else Difference("dtype", path, show(first), show(second))
     if type(first) is not type(second):
         return Difference("type", path, show(first), show(second))
-    (ours, our_node), (theirs, their_node) = _children(first), _children(second)
+    (ours, our_node), (theirs, their_node) = children_of(first), children_of(second)
     if jax.tree_util.treedef_is_leaf(our_node) and our_node.num_leaves:
         return None if first == second else Difference("type", path, repr(first), repr(second))
     if our_node != their_node:
-        return _static_difference(first, second, path, {key for key, _ in ours})
+        return static_difference(first, second, path, {key for key, _ in ours})
     found = (difference(a, b, path + key) for (key, a), (_, b) in zip(ours, theirs, strict=True))
     return next(filter(None, found), None)
 
 
-def _children(node: Any) -> tuple[list[tuple[str, Any]], Any]:
+def children_of(node: Any) -> tuple[list[tuple[str, Any]], Any]:
     children, structure = jax.tree.flatten_with_path(node, lambda child: child is not node)
     return [(jax.tree_util.keystr(keys), child) for keys, child in children], structure
 
 
-def _static_difference(first: Any, second: Any, path: str, data: set[str]) -> Difference:
+def static_difference(first: Any, second: Any, path: str, data: set[str]) -> Difference:
     for field in dataclasses.fields(first) if dataclasses.is_dataclass(first) else ():
         a, b = getattr(first, field.name), getattr(second, field.name)
         if f".{field.name}" not in data and a is not b and a != b:
