@@ -127,6 +127,8 @@ def _gap(attempt: Attempt, attempts: Attempts) -> str | None:
     for earlier, failure in ((a.case, a.outcome.failure or a.outcome.rejection) for a in attempts):
         if failure is not None and earlier.numbers != case.numbers:
             return f"it was tested at {_show(case)}, and fails at {_show(earlier)} ({failure.error})"
+    if not case.choices.alone.isdisjoint(case.choices.unusual) and (gap := next(iter(case.gaps), outcome.gap)):
+        return f"{case.guesses[0].advice} ({gap})"
     refusal = outcome.first(Kind.REFUSED)
     refuses = refusal and f"it refuses some arguments that its signature admits ({refusal.error})"
     pinned = f"it was tested at {_show(case)}" if case.is_pinned and case.numbers and not case.call else None

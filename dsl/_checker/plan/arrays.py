@@ -57,6 +57,11 @@ class ArrayPlanner:
             self.case.guesses.append(Guess(advice, is_gap=False))
         return options[name]
 
+    def takes_int_for(self, path: str) -> bool:
+        """An int is admitted for a `float`, and leaves an integer array's dtype as it is."""
+        advice = f"`{path}` may be given an int; write `{path} * 1.0` to have a float"
+        return self.choose_alone("kind of every float", {"float": False, "int": True}, advice)
+
     def _extent(self, name: str, shared: Extent) -> int:
         """Extents share one choice, or their number would multiply the cases. Later cases set each apart in turn."""
         value = self.case.choices.apart.get(name, shared.value)
@@ -134,6 +139,11 @@ class ArrayPlanner:
             label = variable.variable.__name__ if variable else type_.category
             self.case.choices.taken.setdefault(label, dtype_name(allowed[0]))
         return allowed[0].dtype
+
+
+def as_weak_int(number: Any) -> Any:
+    """Only an unknown number changes its type. A known int could be one that an operator refuses, such as a rate of 2."""
+    return jax.lax.full_like(jnp.asarray(1), number) if isinstance(number, jax.core.Tracer) else number
 
 
 def size_of(size: Expr) -> Build:

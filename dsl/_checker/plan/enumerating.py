@@ -23,7 +23,8 @@ def plan_signature(signature: Signature, reach: Reach, evidence: Evidence) -> It
         for count, case in enumerate(itertools.islice(cases, _MOST_CASES)):
             if count >= CASES_WITHOUT_PROOF and not evidence.may_be_proof:
                 break
-            yield case
+            if evidence.may_be_proof or case.choices.alone.isdisjoint(case.choices.unusual):
+                yield case
         else:
             if next(cases, None) is not None:
                 evidence.gaps.append(f"the signature has more than {_MOST_CASES} combinations of dtypes and options")

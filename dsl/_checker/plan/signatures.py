@@ -10,7 +10,7 @@ from types import CodeType
 from typing import Any
 
 from dsl._checker.case import Build, CannotBuild, Case, Extent, Guess
-from dsl._checker.plan.arrays import LENGTH, ArrayPlanner, admitted_empty, size_of
+from dsl._checker.plan.arrays import LENGTH, ArrayPlanner, admitted_empty, as_weak_int, size_of
 from dsl._checker.plan.classes import (
     construct,
     has_python_init,
@@ -172,7 +172,8 @@ class Planner(ArrayPlanner):
                 )
                 if cls is float and self._is_traced_by_jit(path):
                     self.case.jit_floats.append(path)
-                return lambda inputs: inputs.numbers[path]
+                is_int = cls is float and not self._records and self.takes_int_for(path)
+                return lambda inputs: as_weak_int(inputs.numbers[path]) if is_int else inputs.numbers[path]
             case ScalarType(cls) if cls is str and default is _NO_DEFAULT:
                 self.case.guess(f"the values of `{path}` were guessed; a Literal would name them")
                 return _constant(self.choose(path, self._words() or ["text"], repr, minor=False))
@@ -216,7 +217,7 @@ class Planner(ArrayPlanner):
             options = [option for option in options if not isinstance(option, ArrayType) or option.is_key]
         if arrays and (on_host := [o for o in options if isinstance(o, ArrayType) and o.kind == "numpy"]):
             numbers = {o.cls.__name__: o for o in options if isinstance(o, ScalarType) and o.cls in (int, float)}
-            if all(option.axes in [array.axes for array in arrays] for option in on_host):  # ArrayLike
+            if all(dataclasses.replace(option, kind="jax") in arrays for option in on_host):  # ArrayLike
                 self.case.assumed.append(f"{path} is no NumPy array")
             else:
                 self.case.gaps.append(f"`{path}` was not checked as a NumPy array, which cannot be traced")

@@ -229,6 +229,8 @@ def _sides_have_names(claim: Expr) -> bool:
     """Whether a claim ties sizes together. One such as `n == 1` is mostly a test for broadcasting."""
     assert isinstance(claim, tuple)
     polynomial = expand(claim[1])
+    if any(isinstance(factor, tuple) for product in polynomial for factor in product):  # as in `n % 4 == 0`
+        return True
     return len(polynomial) > 1 and not (claim[0] == "==" and len(polynomial) == 2 and polynomial.get(()) in (1, -1))
 
 
