@@ -1,33 +1,27 @@
 """Planning a case of a signature: one choice of each dtype, variadic rank, list length and option."""
 
-import contextlib
 import dataclasses
-import inspect
 import itertools
 import re
 from collections.abc import Collection, Sequence
 from types import CodeType
 from typing import Any
 
-from dsl._checker.case import Build, CannotBuild, Case, Extent, Guess
-from dsl._checker.plan.arrays import LENGTH, ArrayPlanner, admitted_empty, as_weak_int, size_of
+from dsl._checker.case import Build, CannotBuild, Case, Extent
+from dsl._checker.plan.arrays import LENGTH, as_weak_int, size_of
 from dsl._checker.plan.classes import (
-    construct,
     has_python_init,
-    has_validator,
-    instance_of,
     is_abstract,
     overriding_subclass,
-    stand_ins,
 )
+from dsl._checker.plan.instances import NO_DEFAULT, InstancePlanner, is_key
 from dsl._checker.plan.numbers import values_for_numbers
 from dsl._compat.bytecode import assertions, steps_of
-from dsl._core.records import field_defaults, is_named_tuple, is_record_class
-from dsl._signatures.namespace import Namespace, field_path
-from dsl._signatures.reading import Declared, holds_arrays, is_static, read_fields
-from dsl._signatures.signature import Signature, read_signature
+from dsl._core.records import is_named_tuple
+from dsl._signatures.namespace import Namespace
+from dsl._signatures.reading import Declared, holds_arrays, is_static
+from dsl._signatures.signature import Signature
 from dsl._signatures.types import (
-    INT,
     NONE,
     ArrayType,
     ChoiceType,
@@ -51,10 +45,9 @@ HIGHER_RANKS = (3, 4, 5)
 LENGTHS = (2, 1, 3)
 _KEY = ArrayType("jax", (), category="Key", category_dtypes=("prng_key",))
 _WORDS = 6
-_NO_DEFAULT: Any = inspect.Parameter.empty
 
 
-class Planner(ArrayPlanner):
+class Planner(InstancePlanner):
     def __init__(
         self, picks: tuple[int, ...], ranks: Sequence[int], groups: bool = False, read: Collection[str] | None = None
     ) -> None:
@@ -62,13 +55,10 @@ class Planner(ArrayPlanner):
 
         `read` has every name in the code that the function may run.
         """
-        super().__init__(picks, ranks)
-        self._groups = groups
+        super().__init__(picks, ranks, groups)
         self._read = read
         self._divisors: frozenset[str] = frozenset()
-        self._records: list[type] = []
         self._sized_paths: set[str] = set()
-        self._signature: Signature | None = None
 
     def varied(self, apart: dict[str, int]) -> Case:
         """The case that was planned, with some extents apart."""
@@ -112,18 +102,12 @@ class Planner(ArrayPlanner):
                 continue
             if parameter.default is None and holds_arrays(type_) and not isinstance(type_, UnionType):
                 type_ = UnionType((type_, NONE))
-            if _is_key(signature, name):
+            if is_key(signature, name):
                 self.case.gaps.append(f"`{prefix}{name}` was taken for a random key; annotate it as PRNGKeyArray")
                 type_ = _KEY
             builds[name] = self._plan_entry(signature.declared, name, type_, prefix + name, names, parameter.default)
         self._assume(signature.declared, names)
         return builds
-
-    def _assume(self, scope: Declared, names: Namespace) -> None:
-        for condition in map(names.resolve, scope.conditions):
-            self.case.declare(condition)
-            self.case.facts.append(condition)
-            self.case.names |= dict.fromkeys(admitted_empty(condition), 0)
 
     def _plan_entry(self, scope: Declared, name: str, type_: Type, path: str, names: Namespace, default: Any) -> Build:
         if name in scope.int_entries and (name in names.named or path in self._sized_paths or path in self._divisors):
@@ -141,13 +125,13 @@ class Planner(ArrayPlanner):
         try:
             return self.plan(type_, path, names, default)
         except CannotBuild:
-            if default is _NO_DEFAULT:
+            if default is NO_DEFAULT:
                 raise
             if self._is_plain_jax or not self._records or self._may_be_read(name):
                 self.case.gaps.append(f"`{path}` was checked only at its default")
             return _constant(default)
 
-    def plan(self, type_: Type, path: str, names: Namespace, default: Any = _NO_DEFAULT) -> Build:
+    def plan(self, type_: Type, path: str, names: Namespace, default: Any = NO_DEFAULT) -> Build:
         type_, names = names.open(type_)
         match type_:
             case ArrayType():
@@ -174,7 +158,7 @@ class Planner(ArrayPlanner):
                     self.case.jit_floats.append(path)
                 is_int = cls is float and not self._records and self.takes_int_for(path)
                 return lambda inputs: as_weak_int(inputs.numbers[path]) if is_int else inputs.numbers[path]
-            case ScalarType(cls) if cls is str and default is _NO_DEFAULT:
+            case ScalarType(cls) if cls is str and default is NO_DEFAULT:
                 self.case.guess(f"the values of `{path}` were guessed; a Literal would name them")
                 return _constant(self.choose(path, self._words() or ["text"], repr, minor=False))
             case OtherType(annotation, None) if has_python_init(annotation) or is_abstract(annotation):
@@ -183,7 +167,7 @@ class Planner(ArrayPlanner):
                 raise CannotBuild(f"the annotation of `{path}` cannot be evaluated ({cause})")
             case OtherType(annotation) if annotation is Any:
                 raise CannotBuild(f"`{path}` has no type; annotate it, or give it a default")
-            case FunctionType(result) if default is _NO_DEFAULT and _is_settled(result, names):
+            case FunctionType(result) if default is NO_DEFAULT and _is_settled(result, names):
                 self.case.guess(f"`{path}` was taken for a function that ignores its arguments")
                 returned = self.plan(result, f"{path}()", names)
                 return lambda inputs: lambda *args, **kwargs: returned(inputs)
@@ -240,7 +224,7 @@ class Planner(ArrayPlanner):
     def _plan_collection(self, type_: CollectionType, path: str, names: Namespace, default: Any) -> Build:
         if not holds_arrays(type_.item):
             unknown = f"the length of `{path}` is unknown; give it a default, or a tuple type of fixed length"
-            if default is not _NO_DEFAULT or type_.kind in ("dict", "pytree"):
+            if default is not NO_DEFAULT or type_.kind in ("dict", "pytree"):
                 raise CannotBuild(unknown)
             self.case.guess(unknown)
         if type_.kind == "pytree":
@@ -262,98 +246,12 @@ class Planner(ArrayPlanner):
             self.case.assumed += [f"{path} is a list or a tuple"] if type_.kind == "iterable" else []
         return lambda inputs: container(build(inputs) for build in builds)
 
-    def _plan_instance(self, type_: RecordType, path: str, names: Namespace) -> Build:
-        """Build from the fields' annotations if they say enough, or else by tracing `__init__`."""
-        cls = type_.cls
-        if cls in self._records:
-            raise CannotBuild(f"`{path}` contains its own type, {cls.__name__}")
-        self._records.append(cls)
-        try:
-            if is_abstract(cls):
-                return self._plan_stand_in(type_, path, names)
-            if not is_record_class(cls):
-                return self._plan_by_init(cls, type_, path)
-            if has_python_init(cls) and not _fields_suffice(type_, names.enter(type_, path)):
-                return self._plan_by_init(cls, type_, path)
-            return self._plan_fields(type_, path, names.enter(type_, path))
-        finally:
-            self._records.pop()
-
-    def _plan_stand_in(self, type_: RecordType, path: str, names: Namespace) -> Build:
-        method = self._signature.name.rpartition(".")[2] if self._signature and type_.is_self else ""
-        for cls in stand_ins(type_.cls, method) if len(self._records) <= 4 else ():
-            trial, concrete = Planner((), RANKS), dataclasses.replace(type_, cls=cls)
-            trial._records = list(self._records)
-            with contextlib.suppress(CannotBuild, KeyError):  # the subclass may have dtype variables of its own
-                trial._plan_instance(concrete, path, names)
-                self.case.guess(f"`{path}` was taken for a {cls.__name__}, as its class is abstract")
-                return self._plan_instance(concrete, path, names)
-        raise CannotBuild(f"`{path}` is of the abstract class {type_.cls.__name__}; check a concrete one")
-
-    def _plan_fields(self, type_: RecordType, path: str, names: Namespace) -> Build:
-        record, defaults, builds = read_fields(type_), field_defaults(type_.cls), {}
-        outer = self._group
-        for name, field in record.types.items():
-            is_deep = len(self._records) > 1 or path.endswith("]")
-            self._group = f"every {record.name}.{name}" if self._groups and is_deep else None
-            place = field_path(type_, path, name)
-            builds[name] = self._plan_entry(record, name, field, place, names, defaults.get(name, _NO_DEFAULT))
-        self._group = outer
-        if self._is_plain_jax:
-            self.case.loose.owners |= {
-                names.prefix + n: type_.cls for n in record.names if names.prefix and n not in names.links
-            }
-        self._assume(record, names)
-        self.case.has_validators |= has_validator(type_.cls)
-        return lambda inputs: instance_of(type_.cls, {n: b(inputs) for n, b in builds.items()}, inputs.validates)
-
-    def _plan_by_init(self, cls: type, type_: RecordType, path: str) -> Build:
-        prefix = "" if type_.is_self else f"{path}."
-        if not has_python_init(cls):
-            return lambda inputs: construct(cls)
-        function = inspect.unwrap(cls.__init__)  # type: ignore[misc]
-        signature = read_signature(function)
-        _, *parameters = signature.python.parameters.values()
-        signature = dataclasses.replace(signature, python=signature.python.replace(parameters=parameters))
-        required = [p for p in parameters if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD]
-        untyped = [p.name for p in required if p.annotation is p.empty and not _is_key(signature, p.name)]
-        for name in sorted(set(untyped).difference(self._signature.declared.names if self._signature else ())):
-            self.case.guess(f"`{cls.__name__}.{name}` has no type, and was taken for a size")
-        types = {**signature.declared.types, **dict.fromkeys(untyped, INT)}
-        signature = dataclasses.replace(signature, declared=dataclasses.replace(signature.declared, types=types))
-        # An int with no default is taken for a size. One with a default may be anything, so it keeps it.
-        sizes = [p.name for p in parameters if p.name in signature.declared.int_entries and p.default is p.empty]
-        names = dataclasses.replace(signature.namespace, named=signature.namespace.named.union(sizes), prefix=prefix)
-        kept = [p for p in parameters if p.default is p.empty or p.name in names.named]
-        signature = dataclasses.replace(signature, python=signature.python.replace(parameters=kept))
-        before, options = set(self.case.names), set(self.case.choices.unusual) | self.case.choices.minor
-        try:
-            builds = self._plan_parameters(signature, names, f"{cls.__name__}.")
-        except CannotBuild as error:
-            raise CannotBuild(f"no {cls.__name__} can be built for `{path}`: in `__init__`, {error}") from None
-        named = (set(self.case.names) - before) | {prefix + size for size in sizes}
-        self.case.loose.of_init = named | (self.case.loose.of_init or set())
-        self.case.loose.init_ints |= {prefix + size for size in sizes if size not in signature.declared.names}
-        for label in self.case.choices.unusual.keys() - options - self.case.choices.minor:
-            self.case.guesses.append(Guess(f"`{label}` was taken for {self.case.choices.taken[label]}", is_gap=False))
-        self.case.gaps += [
-            f"`{cls.__name__}.{p.name}` was checked only at its default" for p in parameters if p not in kept
-        ]
-        return lambda inputs: construct(cls, **{name: build(inputs) for name, build in builds.items()})
+    def _trial(self) -> "Planner":
+        return Planner((), RANKS)
 
 
 def _constant(value: Any) -> Build:
     return lambda inputs: value
-
-
-def _fields_suffice(type_: RecordType, names: Namespace) -> bool:
-    """Whether every field can be built from its annotation with no guess."""
-    trial = Planner((), RANKS)
-    try:
-        trial._plan_fields(type_, "trial", names)
-    except CannotBuild:
-        return False
-    return not (trial.case.guesses or trial.case.ints or trial.case.loose.of_init is not None or trial.case.gaps)
 
 
 def _asserted_divisors(code: CodeType) -> frozenset[str]:
@@ -365,16 +263,6 @@ def _asserted_divisors(code: CodeType) -> frozenset[str]:
             path = [str(step.argument) for step in steps[end - len(fields) - 1 : end]]
             divisors |= {".".join(path), ".".join(path[1:])}  # the fields of `self` go by their own names
     return frozenset(divisors)
-
-
-def _is_key(signature: Signature, name: str) -> bool:
-    """Whether a parameter with no type of any use is a random key by its name, and not attention's."""
-    type_, parameters = signature.declared.types[name], signature.python.parameters
-    is_untyped = type_ == OtherType(Any) or (
-        isinstance(type_, ArrayType) and type_.kind == "jax" and not type_.has_shape
-    )
-    is_named = name.endswith(("key", "rng")) and parameters.keys().isdisjoint(("query", "value"))
-    return is_untyped and is_named and parameters[name].default is not None
 
 
 def _is_settled(type_: Type, names: Namespace) -> bool:
