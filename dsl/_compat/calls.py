@@ -26,16 +26,26 @@ class Call:
         """The function of JAX that was called from outside JAX. It is empty if JAX inlined it."""
         self.caller: Owner | None = None
         """Whose code called JAX."""
+        self.frames: list[Site] = []
+        """All frames, JAX's and ours too."""
         for depth, equation in enumerate(equations):
             if depth and "name" in equation.params:
                 self._enter(str(equation.params["name"]), Owner.JAX, "")
             for site in frames_of(equation):
                 owner = owner_of(site.code.co_filename)
+                self.frames.append(site)
                 self.sites += [site] if owner is Owner.USER else []
                 self._enter(site.code.co_name, owner, site.code.co_filename)
         self.own_sites = [site for site in self.sites if _library(site.code.co_filename) in (None, _library(home))]
         self.is_in_library = not self.own_sites or self.own_sites[0] != self.sites[0]
         self.is_derivative = any("transpose(" in str(equation.source_info.name_stack) for equation in equations)
+        self.is_differentiated = any("jvp(" in str(equation.source_info.name_stack) for equation in equations)
+
+    @property
+    def vmaps(self) -> int:
+        """How many calls of `vmap` are around it, apart from those with which JAX builds a Jacobian."""
+        names = [site.code.co_name for site in self.frames if owner_of(site.code.co_filename) is Owner.JAX]
+        return names.count("vmap_f") - names.count("jacfun")
 
     def _enter(self, name: str, owner: Owner, file: str) -> None:
         if not self.sites:

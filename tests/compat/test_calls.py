@@ -25,6 +25,15 @@ def test_a_backward_pass_is_told_from_a_forward_one():
     assert not last_call(lambda x: jnp.sin(x)).is_derivative
 
 
+def test_a_call_knows_the_transforms_around_it():
+    def sine(transform):
+        equations = jax.make_jaxpr(transform(jnp.sin))(jnp.ones((3, 2))).eqns
+        return Call([equation for equation in equations if equation.primitive.name == "sin"], __file__)
+
+    assert [sine(f).vmaps for f in (jax.vmap, lambda f: jax.vmap(jax.vmap(f)), jax.jacfwd)] == [1, 2, 0]
+    assert [sine(f).is_differentiated for f in (jax.vmap, jax.jacfwd)] == [False, True]
+
+
 @pytest.mark.parametrize(
     ("function", "expected"),
     [

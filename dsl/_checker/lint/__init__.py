@@ -10,7 +10,7 @@ from jax.extend.core import ClosedJaxpr
 from dsl._checker.ir.flattening import flatten
 from dsl._checker.ir.graph import Graph, Node, dependents
 from dsl._checker.ir.sizing import Sizing
-from dsl._checker.lint import attention, booleans, broadcasts, indices, order, precision, wrapping  # noqa: F401
+from dsl._checker.lint import attention, booleans, broadcasts, indices, keys, order, precision, wrapping  # noqa: F401
 from dsl._checker.lint.rules import RULES, Rule
 from dsl._checker.report.places import place_of
 from dsl._compat.frames import Site

@@ -21,9 +21,9 @@ square squeeze traced-float truth type value window x64
 tree-dtype tree-shape tree-type
 """
 _WARNINGS = """
-additive-mask boolean-sum constant-range einsum-index index-range integer-division integer-mask integer-not lossy-cast
-lossy-write mask-axis merge-order missing-keepdims narrow-count narrowing-assert outer-product scrambled-reshape
-softmax-axis unknown-code wrap-around
+additive-mask boolean-sum constant-range einsum-index index-range integer-division integer-mask integer-not key-reuse
+lossy-cast lossy-write mask-axis merge-order missing-keepdims narrow-count narrowing-assert outer-product
+scrambled-reshape softmax-axis unknown-code wrap-around
 """
 CODES = frozenset((_ERRORS + _WARNINGS).split())
 
