@@ -142,7 +142,7 @@ class ArrayPlanner:
 
 
 def as_weak_int(number: Any) -> Any:
-    """Only an unknown number changes its type. A known int could be one that an operator refuses, such as a rate of 2."""
+    """Only an unknown number changes its type. An operator could refuse a known int, such as a rate of 2."""
     return jax.lax.full_like(jnp.asarray(1), number) if isinstance(number, jax.core.Tracer) else number
 
 

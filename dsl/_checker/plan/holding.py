@@ -36,7 +36,10 @@ def hold(case: Case, outcome: Outcome, reach: Reach) -> Case | None:
 def _fixed_by(failure: Failure, free: list[str], untyped: set[int], written: set[int]) -> list[str]:
     def is_fixed(claim: Expr) -> bool:
         constants = {abs(constant) for constant in constants_in(claim)} - {0, 1}
-        return bool(constants) and (failure.symbolic is None or bool(constants & untyped or constants - written))
+        match claim:
+            case ("==", ("-", str(), int()), 0) if failure.symbolic is None:  # all we know is that one size passes
+                return True
+        return bool(constants & untyped or constants - written)
 
     if failure.symbolic is None and failure.claim is None:
         return free

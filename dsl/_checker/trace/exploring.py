@@ -27,7 +27,7 @@ MAX_PATHS = 64
 _PATHS_WITHOUT_PROOF = 16
 _WITNESSES, _FEW_WITNESSES = 80, 3
 _GENERIC_TRACES = 2
-_OF_SYMBOLS = (SizeAsNumber, jax.errors.InconclusiveDimensionOperation)
+_INCONCLUSIVE = jax.errors.InconclusiveDimensionOperation
 
 
 def explore(subject: Subject, case: Case, *assumed: Expr) -> Outcome:
@@ -110,14 +110,16 @@ class _Explorer:
                 return path.others
         elif not (gap and self._case.has_unknown_numbers):
             replay = trace(self._subject, self._case, sizes)
-            if (replayed := replay.error) and error.is_like(replayed) and not issubclass(error.cls, _OF_SYMBOLS):
+            replayed, claim = replay.error, result.claim and path.space.declared(result.claim)
+            if replayed and error.is_like(replayed) and error.cls not in (SizeAsNumber, _INCONCLUSIVE):
                 branches = tuple(map(path.space.declared, path.branches))
-                claim = result.claim and path.space.declared(result.claim)
                 self._fail(Failure(replayed, sizes, region, error, claim, branches))
                 if gap is None and replayed.kind is not Kind.OTHER:
                     return path.others
             elif not self._case.has_unknown_numbers:  # else their values may be the cause
-                self._record(replay, sizes, region)
+                # JAX has an error of its own for symbols that do not divide, as in a reshape with -1.
+                is_same = replayed is not None and (error.cls, error.site) == (_INCONCLUSIVE, replayed.site)
+                self._record(replay, sizes, region, claim if is_same else None)
             gap = gap or (_why_untraced(error), error.site)
         assert gap is not None
         self._give_up(*gap)
@@ -162,9 +164,9 @@ class _Explorer:
         self._generic_left -= is_generic and not sizing.is_symbolic
         self._outcome.traces.append((result.jaxpr, dataclasses.replace(sizing, is_generic=is_generic)))
 
-    def _record(self, result: Trace, sizes: Sizes, region: Space) -> None:
+    def _record(self, result: Trace, sizes: Sizes, region: Space, claim: Expr | None = None) -> None:
         if result.error is not None:
-            return self._fail(Failure(result.error, sizes, region))
+            return self._fail(Failure(result.error, sizes, region, None, claim))
         self._outcome.passed = True
         if result.unchecked:
             self._give_up(result.unchecked)
