@@ -83,7 +83,7 @@ class Cache(Generic[T]):
         keys: Shaped[Tensor[T], "batch seq heads e"],
         values: Shaped[Tensor[T], "batch seq heads e"],
     ) -> Self:
-        return Cache(
+        return type(self)(
             dsl.dynamic_update_slice(self.keys, keys, start, axis=1),
             dsl.dynamic_update_slice(self.values, values, start, axis=1),
         )

@@ -21,7 +21,7 @@ import dsl
 from dsl import Tensor
 
 VOCAB, BATCH, SEQ = 32, 16, 12
-OPTIMIZER = optax.adam(1e-2)
+OPTIMIZER: Any = optax.adam(1e-2)
 
 
 @dsl.record
@@ -62,7 +62,7 @@ def loss(model: Transformer, ids: Int[Tensor, "batch seq+1"]) -> Float[Tensor, "
 def step(model: Transformer, state: Any, ids: Int[Tensor, "batch seq+1"]) -> tuple[Transformer, Any, Float[Tensor, ""]]:
     value, gradient = dsl.value_and_grad(loss)(model, ids)
     updates, state = OPTIMIZER.update(gradient, state)
-    return optax.apply_updates(model, updates), state, value
+    return dsl.tree.map(dsl.add, model, updates), state, value
 
 
 def untrained(d: int = 32, heads: int = 4, e: int = 8, hidden: int = 64, layers: int = 2) -> Any:

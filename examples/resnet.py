@@ -23,7 +23,7 @@ from dsl import Tensor, nn
 
 Conv = nn.Conv2d[dsl.f32]
 Linear = nn.Linear[dsl.f32]
-OPTIMIZER = optax.adam(1e-2)
+OPTIMIZER: Any = optax.adam(1e-2)
 TOLERANCE = 1e-3
 
 
@@ -113,7 +113,7 @@ def step(
 ) -> tuple[Linear, Any, Float32[Tensor, ""]]:
     value, gradient = dsl.value_and_grad(loss)(head, features, labels)
     updates, state = OPTIMIZER.update(gradient, state, head)
-    return optax.apply_updates(head, updates), state, value
+    return dsl.tree.map(dsl.add, head, updates), state, value
 
 
 def start(pretrained: ResNet18, classes: int) -> dict[str, Any]:
@@ -151,7 +151,8 @@ def in_pytorch(path: Path, images: np.ndarray) -> np.ndarray:
         kernel = weights[f"{conv}.weight"]
         x = functional.conv2d(x, kernel, stride=stride, padding=kernel.shape[-1] // 2)
         parts = ("running_mean", "running_var", "weight", "bias")
-        return functional.batch_norm(x, *(weights[f"{norm}.{part}"] for part in parts))
+        mean, var, scale, bias = (weights[f"{norm}.{part}"] for part in parts)
+        return functional.batch_norm(x, mean, var, scale, bias)
 
     x = conv_norm(torch.from_numpy(images).permute(0, 3, 1, 2), "conv1", "bn1", 2).relu()
     x = functional.max_pool2d(x, 3, stride=2, padding=1)
@@ -182,7 +183,8 @@ def main() -> int:
 
     name = "model.safetensors"
     path = Path(args.model, name) if Path(args.model).is_dir() else Path(hf_hub_download(args.model, name))
-    pretrained, digits, gap = dsl.io.load(path, like=ResNet18, layout="torch"), load_digits(), 0.0
+    pretrained, gap = dsl.io.load(path, like=ResNet18, layout="torch"), 0.0
+    digits: Any = load_digits()
     if importlib.util.find_spec("torch"):
         noise = np.random.default_rng(0).normal(size=(2, 224, 224, 3)).astype(np.float32)
         images = np.concatenate([noise, np.asarray(pictures(digits.images[:2], 224))])

@@ -57,8 +57,8 @@ class UNet:
     def init(cls, key: PRNGKeyArray, colors: int, c: int, classes: int) -> Self:
         channels = [(colors, c), (c, 2 * c), (2 * c, 4 * c), (6 * c, 2 * c), (3 * c, c)]
         *keys, last = dsl.random.split(key, 6)
-        blocks = [Block.init(key, *pair) for key, pair in zip(keys, channels, strict=True)]
-        return cls(*blocks, nn.Conv2d.init(last, c, classes, 1))
+        down1, down2, bottom, up2, up1 = (Block.init(key, *pair) for key, pair in zip(keys, channels, strict=True))
+        return cls(down1, down2, bottom, up2, up1, nn.Conv2d.init(last, c, classes, 1))
 
     @dsl.jit(where="height % 4 == 0, width % 4 == 0")
     def __call__(
@@ -95,7 +95,7 @@ def discs(
 
 def main() -> None:
     first, held_out, *keys = dsl.random.split(dsl.random.key(0), 102)
-    net = UNet.init(first, colors=1, c=4, classes=2)
+    net, loss = UNet.init(first, colors=1, c=4, classes=2), dsl.zeros(())
     for key in keys:
         net, loss = train_step(net, *discs(key, 8, 16), 0.1)
     images, labels = discs(held_out, 8, 16)

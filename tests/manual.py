@@ -34,6 +34,23 @@ def run_page(page):
     return vars(module)
 
 
+def source_of(page):
+    """A page's code as one module with the page's line numbers, without the doctests that raise."""
+    text = page.read_text(encoding="utf-8")
+    lines = [""] * len(text.splitlines())
+    for block in _BLOCK.finditer(text):
+        language, _, code = block.groups()
+        parts = [(0, code)] if language == "python" else []
+        if language == "pycon":
+            parts = [
+                (each.lineno, each.source) for each in doctest.DocTestParser().get_examples(code) if not each.exc_msg
+            ]
+        for offset, source in parts:
+            start = text.count("\n", 0, block.start(3)) + offset
+            lines[start : start + source.count("\n")] = source.splitlines()
+    return "\n".join(lines)
+
+
 def rows(page):
     """The cells of each table row that starts with code, without their backticks."""
     lines = (line for line in page.read_text(encoding="utf-8").splitlines() if line.startswith("| `"))

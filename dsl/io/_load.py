@@ -45,6 +45,18 @@ def load(
 @overload
 def load(
     path: Source,
+    like: dict[Any, Any] | list[Any] | tuple[Any, ...],  # these may hold classes, which come back as records
+    *,
+    rename: Rename = ...,
+    layout: Layout = ...,
+    cast: Any = ...,
+    device: Device = ...,
+    static: Mapping[str, Any] | None = ...,
+    part: str | None = ...,
+) -> Any: ...
+@overload
+def load(
+    path: Source,
     like: R,
     *,
     rename: Rename = ...,

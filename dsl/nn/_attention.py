@@ -1,13 +1,13 @@
 """Multi-head attention."""
 
-from typing import Annotated, ClassVar, Generic
+from typing import Annotated, Any, ClassVar, Generic
 
 from jaxtyping import Bool, PRNGKeyArray, Shaped
 
 import dsl
 from dsl import Tensor
 from dsl.nn._dense import Linear
-from dsl.nn._weights import DEFAULT_DTYPE, T
+from dsl.nn._weights import DEFAULT_DTYPE, D, T
 
 
 @dsl.record(where="d % heads == 0")
@@ -29,8 +29,14 @@ class MultiHeadAttention(Generic[T]):
     @classmethod
     @dsl.typed(where="d % heads == 0", prove=False)
     def init(
-        cls, key: PRNGKeyArray, d: int, heads: int, *, bias: bool = True, dtype: type[T] = DEFAULT_DTYPE
-    ) -> "MultiHeadAttention[T]":
+        cls: "type[MultiHeadAttention[Any]]",
+        key: PRNGKeyArray,
+        d: int,
+        heads: int,
+        *,
+        bias: bool = True,
+        dtype: type[D] = DEFAULT_DTYPE,
+    ) -> "MultiHeadAttention[D]":
         """Four layers as `Linear.init` makes them."""
         q, k, v, output = (Linear.init(part, d, d, bias=bias, dtype=dtype) for part in dsl.random.split(key, 4))
         return cls(q, k, v, output, heads)

@@ -1,12 +1,12 @@
 """Convolutions with the channels last. `padding` is the number of zeros added on each side."""
 
-from typing import ClassVar, Generic
+from typing import Any, ClassVar, Generic
 
 from jaxtyping import PRNGKeyArray, Shaped
 
 import dsl
 from dsl import Tensor
-from dsl.nn._weights import DEFAULT_DTYPE, T, lecun_normal
+from dsl.nn._weights import DEFAULT_DTYPE, D, T, lecun_normal
 
 
 @dsl.record(where="stride >= 1, padding >= 0")
@@ -23,7 +23,7 @@ class Conv1d(Generic[T]):
     @classmethod
     @dsl.typed(where="padding >= 0", prove=False)
     def init(
-        cls,
+        cls: "type[Conv1d[Any]]",
         key: PRNGKeyArray,
         c_in: int,
         c_out: int,
@@ -32,8 +32,8 @@ class Conv1d(Generic[T]):
         stride: int = 1,
         padding: int = 0,
         bias: bool = True,
-        dtype: type[T] = DEFAULT_DTYPE,
-    ) -> "Conv1d[T]":
+        dtype: type[D] = DEFAULT_DTYPE,
+    ) -> "Conv1d[D]":
         """Normal weights of variance `1 / (window * c_in)`, and a bias of zeros."""
         weight = lecun_normal(key, window * c_in, c_out, dtype).reshape(window, c_in, c_out)
         return cls(weight, dsl.zeros(c_out, dtype) if bias else None, stride, padding)
@@ -60,7 +60,7 @@ class Conv2d(Generic[T]):
     @classmethod
     @dsl.typed(where="padding >= 0", prove=False)
     def init(
-        cls,
+        cls: "type[Conv2d[Any]]",
         key: PRNGKeyArray,
         c_in: int,
         c_out: int,
@@ -69,8 +69,8 @@ class Conv2d(Generic[T]):
         stride: int = 1,
         padding: int = 0,
         bias: bool = True,
-        dtype: type[T] = DEFAULT_DTYPE,
-    ) -> "Conv2d[T]":
+        dtype: type[D] = DEFAULT_DTYPE,
+    ) -> "Conv2d[D]":
         """Normal weights of variance `1 / (window**2 * c_in)`, and a bias of zeros."""
         weight = lecun_normal(key, window * window * c_in, c_out, dtype).reshape(window, window, c_in, c_out)
         return cls(weight, dsl.zeros(c_out, dtype) if bias else None, stride, padding)

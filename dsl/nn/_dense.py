@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from typing import Annotated, ClassVar, Generic, Literal, TypeAlias
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeAlias
 
 from jaxtyping import Integer, PRNGKeyArray, Shaped
 
 import dsl
 from dsl import Tensor
-from dsl.nn._weights import DEFAULT_DTYPE, T, lecun_normal
+from dsl.nn._weights import DEFAULT_DTYPE, D, T, lecun_normal
 
 Activation: TypeAlias = Literal["gelu", "gelu_tanh", "relu", "silu"]
 _ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
@@ -31,8 +31,14 @@ class Linear(Generic[T]):
     @classmethod
     @dsl.typed(prove=False)
     def init(
-        cls, key: PRNGKeyArray, d_in: int, d_out: int, *, bias: bool = True, dtype: type[T] = DEFAULT_DTYPE
-    ) -> "Linear[T]":
+        cls: "type[Linear[Any]]",
+        key: PRNGKeyArray,
+        d_in: int,
+        d_out: int,
+        *,
+        bias: bool = True,
+        dtype: type[D] = DEFAULT_DTYPE,
+    ) -> "Linear[D]":
         """Normal weights of variance `1 / d_in`, and a bias of zeros."""
         return cls(lecun_normal(key, d_in, d_out, dtype), dsl.zeros(d_out, dtype) if bias else None)
 
@@ -50,7 +56,9 @@ class Embedding(Generic[T]):
 
     @classmethod
     @dsl.typed(prove=False)
-    def init(cls, key: PRNGKeyArray, vocab: int, d: int, *, dtype: type[T] = DEFAULT_DTYPE) -> "Embedding[T]":
+    def init(
+        cls: "type[Embedding[Any]]", key: PRNGKeyArray, vocab: int, d: int, *, dtype: type[D] = DEFAULT_DTYPE
+    ) -> "Embedding[D]":
         """Normal rows of variance `1 / d`."""
         return cls(lecun_normal(key, d, vocab, dtype).T)
 
@@ -79,7 +87,7 @@ class MLP(Generic[T]):
     @classmethod
     @dsl.typed(prove=False)
     def init(
-        cls,
+        cls: "type[MLP[Any]]",
         key: PRNGKeyArray,
         d_in: int,
         hidden: int,
@@ -87,8 +95,8 @@ class MLP(Generic[T]):
         *,
         activation: Activation = "gelu",
         bias: bool = True,
-        dtype: type[T] = DEFAULT_DTYPE,
-    ) -> "MLP[T]":
+        dtype: type[D] = DEFAULT_DTYPE,
+    ) -> "MLP[D]":
         """Two layers as `Linear.init` makes them."""
         up_key, down_key = dsl.random.split(key)
         up = Linear.init(up_key, d_in, hidden, bias=bias, dtype=dtype)

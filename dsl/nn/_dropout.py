@@ -5,7 +5,7 @@ from jaxtyping import PRNGKeyArray, Shaped
 
 import dsl
 from dsl import Tensor
-from dsl.nn._weights import T
+from dsl.nn._weights import D
 
 
 @dsl.record
@@ -25,7 +25,7 @@ class Dropout:
         return cls(rate)
 
     @dsl.typed(prove=False)
-    def __call__(self, x: Shaped[Tensor[T], "*batch"], key: PRNGKeyArray | None) -> Shaped[Tensor[T], "*batch"]:
+    def __call__(self, x: Shaped[Tensor[D], "*batch"], key: PRNGKeyArray | None) -> Shaped[Tensor[D], "*batch"]:
         """With None for the key, as at inference, `x` is returned unchanged."""
         if key is None:
             return x

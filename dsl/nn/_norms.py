@@ -1,12 +1,12 @@
 """Layers that normalise the last axis."""
 
-from typing import ClassVar, Generic
+from typing import Any, ClassVar, Generic
 
 from jaxtyping import Shaped
 
 import dsl
 from dsl import Tensor
-from dsl.nn._weights import DEFAULT_DTYPE, T
+from dsl.nn._weights import DEFAULT_DTYPE, D, T
 
 
 @dsl.record
@@ -21,7 +21,9 @@ class LayerNorm(Generic[T]):
 
     @classmethod
     @dsl.typed(prove=False)
-    def init(cls, d: int, *, eps: float = 1e-5, dtype: type[T] = DEFAULT_DTYPE) -> "LayerNorm[T]":
+    def init(
+        cls: "type[LayerNorm[Any]]", d: int, *, eps: float = 1e-5, dtype: type[D] = DEFAULT_DTYPE
+    ) -> "LayerNorm[D]":
         """A scale of ones and a bias of zeros."""
         return cls(dsl.ones(d, dtype), dsl.zeros(d, dtype), eps)
 
@@ -41,7 +43,7 @@ class RMSNorm(Generic[T]):
 
     @classmethod
     @dsl.typed(prove=False)
-    def init(cls, d: int, *, eps: float = 1e-6, dtype: type[T] = DEFAULT_DTYPE) -> "RMSNorm[T]":
+    def init(cls: "type[RMSNorm[Any]]", d: int, *, eps: float = 1e-6, dtype: type[D] = DEFAULT_DTYPE) -> "RMSNorm[D]":
         """A scale of ones."""
         return cls(dsl.ones(d, dtype), eps)
 

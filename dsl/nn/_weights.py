@@ -9,12 +9,16 @@ import dsl
 from dsl import Tensor
 from typeclasses import Floating
 
-T = TypeVar("T", bound=Floating, default=Any)
+T = TypeVar("T", bound=Floating, covariant=True, default=Any)
+"""The dtype of a layer."""
+
+D = TypeVar("D", bound=Floating, default=Any)
+"""The dtype that `init` is asked for. Given `Linear.init(...)`, pyright fixes `T` before it reads the arguments."""
 
 DEFAULT_DTYPE: Any = dsl.f32
 
 
-def lecun_normal(key: PRNGKeyArray, fan_in: int, fan_out: int, dtype: type[T]) -> Shaped[Tensor[T], "fan_in fan_out"]:
+def lecun_normal(key: PRNGKeyArray, fan_in: int, fan_out: int, dtype: type[D]) -> Shaped[Tensor[D], "fan_in fan_out"]:
     """Normal weights of variance `1 / fan_in`, with which a layer keeps its input's variance."""
     deviation: float = max(fan_in, 1) ** -0.5
     return dsl.random.normal(key, (fan_in, fan_out), dtype) * deviation

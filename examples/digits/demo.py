@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import faulty
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Float, Int
@@ -19,7 +20,7 @@ from dsl import Tensor
 
 STEPS, BATCH, HIDDEN = 2000, 64, 64
 TARGET = 0.95
-OPTIMIZER = optax.adamw(optax.cosine_decay_schedule(1e-2, STEPS))
+OPTIMIZER: Any = optax.adamw(optax.cosine_decay_schedule(1e-2, STEPS))
 
 
 @dsl.jit
@@ -28,7 +29,7 @@ def step(
 ) -> tuple[Classifier, Any, Float[Tensor, ""]]:
     value, gradient = dsl.value_and_grad(loss)(model, images, labels)
     updates, state = OPTIMIZER.update(gradient, state, model)
-    return optax.apply_updates(model, updates), state, value
+    return dsl.tree.map(dsl.add, model, updates), state, value
 
 
 def check(name: str) -> int:
@@ -42,7 +43,7 @@ def main() -> int:
     model = Classifier.init(dsl.random.key(0), pixels=64, hidden=HIDDEN, classes=10)
 
     print("1. A weight is transposed. It is square here, so plain JAX runs without complaint.")
-    logits = faulty.classify(model.w_hidden.array, model.b_hidden.array, model.w_out.array, test_x)
+    logits = faulty.classify(model.w_hidden.array, model.b_hidden.array, model.w_out.array, jnp.asarray(test_x))
     print(f"   logits of shape {logits.shape}\n\n2. The checker refutes it, with no data.")
     is_refuted = check("faulty.py") == 1
     print("\n3. The repaired model is proved for all sizes.")

@@ -1,11 +1,12 @@
 """Programs for a static checker. A strict one fails on an ignore comment that silences nothing."""
 
-from typing import TypeVar, assert_type
+import dataclasses
+from typing import Annotated, Any, Generic, TypeVar, assert_type
 
 from jaxtyping import Float, Shaped
 
 import dsl
-from dsl import Tensor, bf16, bool_, c64, f32, i32
+from dsl import Tensor, bf16, bool_, c64, f32, i32, nn
 from typeclasses import Floating
 
 T = TypeVar("T", bound=Floating)
@@ -62,3 +63,54 @@ def built(x: Tensor[f32], n: Tensor[i32]) -> None:
     n.mean()  # type: ignore[misc]
     _ = n / n  # type: ignore[misc]
     x[0] = 1  # type: ignore[index]
+
+
+@dsl.record
+class Point:
+    position: Float[Tensor, "d"]
+    label: str = ""
+
+
+@dsl.record(where="d % 2 == 0")
+class Scaled(Generic[T]):
+    layer: Annotated[nn.Linear[T], dsl.dims(d_in="d", d_out="d")]
+    scale: Shaped[Tensor[T], "d"]
+
+    @dsl.jit
+    def __call__(self, x: Shaped[Tensor[T], "d"]) -> Shaped[Tensor[T], "d"]:
+        return self.layer(x) * self.scale
+
+
+def records(x: Tensor[f32], h: Tensor[bf16]) -> None:
+    point = Point(x, label="origin")
+    assert_type(dataclasses.replace(point, label=""), Point)
+    assert_type(Scaled(nn.Linear(h), h)(h), Tensor[bf16])
+    assert_type(dsl.io.load("point.safetensors", like=Point), Point)
+    assert_type(dsl.io.load("run.safetensors", like={"point": Point, "step": 0}), Any)
+    Point()  # type: ignore[call-arg]
+    Point(x, 3)  # type: ignore[arg-type]
+    point.label = ""  # type: ignore[misc]
+
+
+def layers(x: Tensor[f32], h: Tensor[bf16]) -> nn.Linear[Floating]:
+    key = dsl.random.key(0)
+    linear = nn.Linear.init(key, 2, 3, dtype=bf16)
+    assert_type(linear, nn.Linear[bf16])
+    assert_type(linear(h), Tensor[bf16])
+    assert_type(nn.MLP.init(key, 2, 3, 2, dtype=bf16).up, nn.Linear[bf16])
+    nn.LayerNorm.init(2)(x)
+    linear(x)  # type: ignore[arg-type]
+    nn.Linear.init(key, 2, 3, dtype=i32)  # type: ignore[type-var]
+    return linear
+
+
+def loops(x: Tensor[f32], point: Point) -> None:
+    def add(total: Tensor[f32], row: Tensor[f32]) -> tuple[Tensor[f32], None]:
+        return total + row, None
+
+    assert_type(dsl.scan(add, 0.0, x), tuple[Tensor[f32], None])
+    assert_type(dsl.scan(lambda point, _: (point, None), point, length=3)[0], Point)
+    dsl.scan(lambda total, row: (total + row, row), 0.0, x)[0].item()
+    dsl.while_loop(lambda pair: pair[0] < 3, lambda pair: (pair[0] + 1, pair[1] * 2), (0, x))[0].item()
+    assert_type(dsl.cond(x.sum() > 0, lambda: x.sum(), lambda: 0.0), Tensor[f32])
+    assert_type(dsl.cond(x.sum() > 0, lambda: point, lambda: point), Point)

@@ -1,7 +1,7 @@
 """What the checker says of a function."""
 
 import dataclasses
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from dsl._checker.report.notebook import as_html
 from dsl._checker.report.render import render_report
@@ -18,8 +18,8 @@ class Diagnostic:
     file: str
     line: int
     message: str
-    counterexample: dict[str, int] | None = None
-    """A size for every dimension, at which the fault was seen."""
+    counterexample: dict[str, int] | Any = None
+    """A size for every dimension, at which the fault was seen, or None. `Any` spares readers a test for None."""
     notes: tuple[str, ...] = ()
     """The types involved, the sizes that matter and the repair."""
     span: tuple[int, int, int] | None = None

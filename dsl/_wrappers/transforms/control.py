@@ -1,15 +1,17 @@
 """`scan`, `while_loop` and `cond`: loops and branches on data, which keep one type."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, overload
 
 import jax
+from typing_extensions import TypeVar
 
 from dsl._core.frames import boundary
 from dsl._core.precision import as_body, widening
 from dsl._core.sizes import describe
 from dsl._ops.creation import read_size
 from dsl._ops.tensor import Tensor
+from dsl._ops.variables import E
 from dsl._wrappers.compiling import refuse_strings
 from dsl._wrappers.transforms.trees import (
     Difference,
@@ -25,25 +27,41 @@ from dsl._wrappers.transforms.trees import (
 )
 from typeclasses import DTypeError, ShapeError, bool_
 
-Carry = TypeVar("Carry")
-X = TypeVar("X")
-Y = TypeVar("Y")
+Carry = TypeVar("Carry", default=Any)
+X = TypeVar("X", default=Any)
+Y = TypeVar("Y", default=Any)
+WithNumbers: TypeAlias = complex | tuple[Any, ...] | list[Any] | dict[Any, Any]
+"""A start whose Python numbers become tensors, so that its static type is not the carry's."""
 
 _STATIC = 'a static field cannot depend on data: make it a tensor, such as `Int[Tensor, ""]`'
 _LIST = "scan cuts each item of a list along its first axis; to go from item to item, stack them or use a `for` loop"
 _NUMBERS = "a Python number counts as f32 or i32, so write `dsl.full((), number, dtype)` for another dtype"
 
 
-@boundary
+@overload
+def scan(
+    step: Callable[[Carry, X], tuple[Carry, Y]],
+    init: WithNumbers,
+    xs: X = ...,
+    *,
+    length: int | None = ...,
+    reverse: bool = ...,
+    unroll: int | bool = ...,
+) -> tuple[Carry, Y]: ...
+@overload
 def scan(
     step: Callable[[Carry, X], tuple[Carry, Y]],
     init: Carry,
-    xs: X = None,  # type: ignore[assignment]
+    xs: X = ...,
     *,
-    length: int | None = None,
-    reverse: bool = False,
-    unroll: int | bool = 1,
-) -> tuple[Carry, Y]:
+    length: int | None = ...,
+    reverse: bool = ...,
+    unroll: int | bool = ...,
+) -> tuple[Carry, Y]: ...
+@boundary
+def scan(
+    step: Any, init: Any, xs: Any = None, *, length: int | None = None, reverse: bool = False, unroll: int | bool = 1
+) -> tuple[Any, Any]:
     """Run `carry, y = step(carry, x)` for each `x` along the first axis of `xs`. Give the last carry and the `y`s.
 
     `step` is traced once, so the carry must keep its type. The carry, `xs` and `y` may be records, tuples, lists,
@@ -86,8 +104,14 @@ def scan(
     return start.rebuild(last), outputs[-1].rebuild(stacked)
 
 
+@overload
+def while_loop(
+    condition: Callable[[Carry], Tensor[bool_]], body: Callable[[Carry], Carry], init: WithNumbers
+) -> Carry: ...
+@overload
+def while_loop(condition: Callable[[Carry], Tensor[bool_]], body: Callable[[Carry], Carry], init: Carry) -> Carry: ...
 @boundary
-def while_loop(condition: Callable[[Carry], Tensor[bool_]], body: Callable[[Carry], Carry], init: Carry) -> Carry:
+def while_loop(condition: Any, body: Any, init: Any) -> Any:
     """Run `carry = body(carry)` for as long as `condition(carry)` is true. The carry must keep its type.
 
     `grad` cannot pass through it: use `scan` where the number of steps has a bound.
@@ -107,11 +131,22 @@ def while_loop(condition: Callable[[Carry], Tensor[bool_]], body: Callable[[Carr
         return _next_carry("while_loop's body", start, as_body(body)(start.rebuild(carry)))
 
     last = widening("while_loop", lambda: jax.lax.while_loop(goes_on, advance, start.arrays), start.arrays)
-    return start.rebuild(last)  # type: ignore[no-any-return]
+    return start.rebuild(last)
 
 
+@overload
+def cond(
+    predicate: Tensor[bool_] | bool,
+    if_true: Callable[..., Tensor[E] | complex],
+    if_false: Callable[..., Tensor[E] | complex],
+    *operands: Any,
+) -> Tensor[E]: ...
+@overload
+def cond(
+    predicate: Tensor[bool_] | bool, if_true: Callable[..., Y], if_false: Callable[..., Y], *operands: Any
+) -> Y: ...
 @boundary
-def cond(predicate: Tensor[bool_] | bool, if_true: Callable[..., Y], if_false: Callable[..., Y], *operands: Any) -> Y:
+def cond(predicate: Any, if_true: Any, if_false: Any, *operands: Any) -> Any:
     """`if_true(*operands)` or `if_false(*operands)`, by a bool that may be traced. Both must give one type.
 
     >>> x = dsl.tensor([3.0, -4.0])
@@ -140,7 +175,7 @@ def cond(predicate: Tensor[bool_] | bool, if_true: Callable[..., Y], if_false: C
         return jax.lax.cond(choice, branch(True), branch(False), inputs.arrays)
 
     arrays = widening("cond", run, inputs.arrays)
-    return next(iter(results.values())).rebuild(arrays)  # type: ignore[no-any-return]
+    return next(iter(results.values())).rebuild(arrays)
 
 
 def _count_steps(sequence: Parts, length: Any) -> Any:
