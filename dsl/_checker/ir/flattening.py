@@ -106,7 +106,9 @@ def _while(reader: _Reader, equation: Any, inputs: list[Node]) -> list[Node]:
     first, second = len(opened(test).invars) - carried, len(inputs) - carried
     inner = reader.inside(loop := Loop())
     state, results = inner.turn(body, inputs[first:second], inputs[second:], [])
+    start = len(reader.graph.nodes)
     (loop.condition,) = condition = inner.read(test, inputs[:first] + state)
+    loop.test = set(reader.graph.nodes[start:])
     outputs = zip(results, inputs[second:], equation.outvars, strict=True)
     return [reader.add("loop_out", [last, initial, *condition], variable) for last, initial, variable in outputs]
 

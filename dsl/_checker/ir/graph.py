@@ -40,6 +40,7 @@ class Loop:
     condition: "Node | None" = None  # of a `while`
     is_reversed: bool = False
     scanned: list["Node"] = dataclasses.field(default_factory=list)
+    test: Collection["Node"] = ()  # the nodes that compute `condition`, which run once more than the body
 
 
 class Branch(NamedTuple):
