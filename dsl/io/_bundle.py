@@ -52,6 +52,7 @@ class BundleReader(Checkpoint):
         self._cursor = 0
         self._shards: dict[int, File] = {}
         super().__init__(index, dict.fromkeys(key for key in self._table if key and key[0] != "\0"))
+        self._metadata = {"format": "tf"}  # as safetensors has it, so that a converted file tells its layout too
 
         if "" not in self._table:
             raise CheckpointError(index, "the index has no header")

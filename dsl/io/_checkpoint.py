@@ -51,6 +51,12 @@ class Checkpoint(Mapping[str, Tensor]):
     def _stored_size(self, key: str) -> int:
         return byte_count(self._type(key))
 
+    def _has_our_order(self, rank: int) -> bool:
+        """Whether the file's writer is known to keep a layer's weight of this rank as `dsl.nn` does."""
+        if self._main_list is not None:
+            return rank == 2  # lamp's linear layers are `[in out]`, but its convolutions are libtorch's
+        return bool(self._notes.nodes) or self._metadata.get("format") in ("tf", "flax")
+
     def _files(self) -> set[Path]:
         """Every file that the checkpoint consists of."""
         return {Path(self._path)}

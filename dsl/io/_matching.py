@@ -52,7 +52,7 @@ class Matching:
         settings = Settings(plan, contents, given, faults)
         settings.fill(lambda: self._bound(list(self.types)).sizes, len(self.types) == len(plan.slots))
         self._report_names()
-        if not self._report_types() and plan.layout is None and self._is_from_torch():
+        if not self._report_types() and plan.layout is None:
             self._report_unknown_orders()
 
     def _assign(self) -> None:
@@ -193,7 +193,7 @@ class Matching:
             other = self._misfits(sorted(self.types, key=lambda slot: len(self.types[slot].shape)))
             found = max(found, other, key=lambda misfits: sum(TRANSPOSED in "".join(lines) for lines in misfits))
         is_misshapen = any(kind == "misshapen" for kind, *_ in found)
-        is_layout = is_misshapen and self._fits_in_other_layout()
+        is_layout = is_misshapen and self._fits_with(self._in_other_layout())
         if is_layout:  # advice on single weights would leave the square ones as they are
             found = [lines[: next((i for i, s in enumerate(lines) if TRANSPOSED in s), None)] for lines in found]
             as_stored = 'the layers\' weights fit as they lie in the file, which `layout="dsl"` asks for'
@@ -216,8 +216,8 @@ class Matching:
                     types[slot] = TensorType(dtype, permuted(shape, order))
         return types
 
-    def _fits_in_other_layout(self) -> bool:
-        if not (other := self._in_other_layout()):
+    def _fits_with(self, other: dict[Slot, TensorType]) -> bool:
+        if not other:
             return False
         types = self.types | other
         if any(slot.example and slot.example.shape != shape for slot, (_, shape) in types.items()):
@@ -236,10 +236,20 @@ class Matching:
         return any(uses[entry.key] == 1 for entry in by_hand)  # a tied weight is transposed in any layout
 
     def _report_unknown_orders(self) -> None:
-        other, sizes = self._in_other_layout(), self._bound(list(self.types)).sizes
+        """Without a sign of PyTorch, one weight that fits in our order alone speaks for the whole file."""
+        is_from_torch, checkpoint = self._is_from_torch(), self._contents.checkpoint
+        other = {
+            slot: tensor
+            for slot, tensor in self._in_other_layout().items()
+            if not slot.is_in_saved_record
+            and (is_from_torch or not checkpoint._has_our_order(len(slot.torch_order or ())))
+        }
+        all_fit = self._fits_with(other)
+        if not (all_fit or is_from_torch):
+            return
+        sizes = self._bound(list(self.types)).sizes
         uses = collections.Counter(name for slot in self.types for name in dimensions_of(slot))
         shared = {name: size for name, size in sizes.items() if uses[name] != 1}
-        all_fit = self._fits_in_other_layout()
         for slot, (_, shape) in other.items():
             if all_fit or (fits(slot, shape, shared) and self._has_no_new_faults(slot, other[slot])):
                 text = (

@@ -61,6 +61,7 @@ class Slot:
     device: Any = None
     torch_order: Order | None = None
     """The transposition from PyTorch's order, if its layer declares one."""
+    is_in_saved_record: bool = False
     entry: Entry | None = None
     value: Any = None
 
@@ -171,7 +172,7 @@ class Plan:
 
     def _slot(self, slot: Slot) -> Build:
         if field := self._fields.get(slot.name):
-            slot.torch_order = field.torch_order
+            slot.torch_order, slot.is_in_saved_record = field.torch_order, field.is_in_saved_record
         self.slots.append(slot)
         return lambda: slot.value
 

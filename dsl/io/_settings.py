@@ -49,7 +49,7 @@ class Settings:
     def _infer(self, setting: Setting, sizes: dict[str, Any], are_tensors_found: bool) -> None:
         if setting.is_example and (entry := self._contents.node(setting.name).entry) and not entry.is_static:
             self._faults.advise(f"{quoted(setting.name)} is a tensor in the file, so make it one in the template")
-        elif setting.is_example and self._contents.is_saved and not self._may_keep(setting):
+        elif setting.is_example and not self._may_keep(setting):
             self._asked[setting] = (
                 f"was not saved, and the template's {reprlib.repr(setting.default)} is only an example"
             )
@@ -65,10 +65,12 @@ class Settings:
             self._asked[setting] = "is a static field that the file does not have"
 
     def _may_keep(self, setting: Setting) -> bool:
-        """Whether a template's value may stand in for one that `save` would have stored."""
+        """Whether a template's value may stand in for one that the file lacks."""
         value, field = setting.default, setting.field
         if self._contents.was_dropped(setting.name) or not _holds_data(value):
             return True
+        if not self._contents.is_saved and not _is_fresh_count(value):
+            return True  # other programs store no options, so those must come from the template
         if field is None:
             return False
         if field.is_in_saved_record:
@@ -138,3 +140,8 @@ def _parts(value: Any) -> Iterator[Any]:
 
 def _holds_data(value: Any) -> bool:
     return any(not (part is None or callable(part) or branch(part) or is_hollow(part)) for part in _parts(value))
+
+
+def _is_fresh_count(value: Any) -> bool:
+    """Whether a value is, or a dict holds, the 0 at which a step or an epoch starts."""
+    return any(map(_is_fresh_count, value.values())) if isinstance(value, dict) else type(value) is int and value == 0

@@ -146,12 +146,46 @@ def test_a_record_declares_its_own_names_and_order(write):
     ("like", "shape"),
     [(nn.Linear, (3, 3)), (nn.Linear, (2, 3)), (nn.Linear.init(KEY, 3, 3, bias=False), (3, 3)), (nn.Conv1d, (4, 2, 3))],
 )
-def test_a_weight_that_fits_in_both_orders_needs_a_layout(write, like, shape):
-    path = write({"weight": normal(*shape)})
+@pytest.mark.parametrize("metadata", [PYTORCH, None, {"format": "mlx"}])
+def test_a_weight_that_fits_in_both_orders_needs_a_layout(write, like, shape, metadata):
+    path = write({"weight": normal(*shape)}, metadata)
 
     assert "ambiguous: `weight`" in refusal(path, like=like)
     np.testing.assert_array_equal(load(path, like=like, layout="dsl").weight, normal(*shape))
-    np.testing.assert_array_equal(load(write({"weight": normal(*shape)}, None), like=like).weight, normal(*shape))
+
+
+def test_an_archive_of_numpy_needs_a_layout(tmp_path):
+    np.savez(tmp_path / "state.npz", weight=normal(3, 3), bias=normal(3))
+
+    assert "ambiguous: `weight`" in refusal(tmp_path / "state.npz", like=nn.Linear)
+
+
+def test_lamp_needs_a_layout_for_convolutions_alone():
+    np.testing.assert_array_equal(
+        load(lamp_record(values(2, 2)) + lamp_record(values(2)), nn.Linear).weight, values(2, 2)
+    )
+    assert "ambiguous" in refusal(lamp_record(values(2, 2, 2)) + lamp_record(values(2)), like=nn.Conv1d)
+
+
+@pytest.mark.parametrize("writer", ["tf", "flax"])
+def test_a_file_from_a_framework_with_our_order_needs_no_layout(write, writer):
+    layer = load(write({"weight": normal(3, 3)}, {"format": writer}), like=nn.Linear)
+
+    np.testing.assert_array_equal(layer.weight, normal(3, 3))
+
+
+def test_one_weight_in_our_order_speaks_for_a_file_of_unknown_origin(write):
+    arrays = {"0.weight": normal(3, 3), "1.weight": normal(3, 5), "1.bias": normal(5)}
+
+    np.testing.assert_array_equal(load(write(arrays, None), like=list[nn.Linear])[0].weight, normal(3, 3))
+    assert "ambiguous: `0.weight`" in refusal(write(arrays), like=list[nn.Linear])
+
+
+def test_a_saved_layer_is_never_taken_for_pytorchs(tmp_path):
+    model = {"layer": nn.Linear.init(KEY, 3, 3), "num_batches_tracked": dsl.tensor(7)}
+    dsl.io.save(path := tmp_path / "model.safetensors", model)
+
+    np.testing.assert_array_equal(load(path, like=model)["layer"].weight, model["layer"].weight)
 
 
 def test_weights_that_fit_in_both_orders_only_together_need_a_layout(write):

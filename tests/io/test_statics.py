@@ -274,3 +274,20 @@ def test_a_run_that_an_earlier_release_saved_comes_back_whole(file):
 
     assert equinox.tree_equal(loaded, training(), typematch=True)
     assert (list(loaded.layers), loaded.step) == (["stem", "head"], 12)
+
+
+def test_a_step_that_another_programs_file_lacks_is_not_taken_from_the_template(tmp_path):
+    @dsl.record
+    class State:
+        w: dsl.Tensor
+        step: int
+        rate: float
+
+    np.savez(path := tmp_path / "weights.npz", w=np.ones(2, np.float32))
+    w = dsl.zeros(2)
+
+    for like in {"w": w, "step": 0}, State(w, 0, 0.1), {"w": w, "progress": {"epoch": 0}}:
+        with pytest.raises(dsl.ShapeError, match="1 unset"):
+            dsl.io.load(path, like=like)
+    state = dsl.io.load(path, like=State(w, 0, 0.1), static={"step": 5})
+    assert (state.step, state.rate) == (5, 0.1)
