@@ -7,6 +7,8 @@ XLA hands a large reduction, with the operations around it, to the YNNPACK libra
 - Integers of 8 bits saturate where they should wrap round.
 - A conversion to 8 bits rounds where it should truncate. This one remains in JAX 0.12.
 
+A maximum or a minimum across devices drops NaN too, at any size and in every version.
+
 Each guard is added as JAX lowers an operation, since that alone sees them all: those that differentiation derives,
 and those of `jax.numpy` code in a compiled body. Jaxprs, and so proofs and gradients, stay as they are.
 """
@@ -38,10 +40,14 @@ _FEWEST_ELEMENTS = 4096
 def guard_fusions() -> None:
     """Mend the lowering for the CPU, in the whole process. Importing `dsl` does not call this; using it does."""
     _guard([lax.convert_element_type_p], _convert_to_byte)
+    may_drop_nan = _is_large_or_spread if IS_BEFORE_0_12 else _is_spread
+    _guard([lax.reduce_max_p, lax.reduce_min_p], functools.partial(_extreme_of_many, lax.reduce_sum_p), may_drop_nan)
+    _guard([lax.pmax_p, lax.pmin_p], functools.partial(_extreme_of_many, lax.psum_p), _is_spread)
+    for primitive, winner in ((lax.scatter_max_p, stablehlo.abs), (lax.scatter_min_p, stablehlo.negate)):
+        _guard([primitive], functools.partial(_extreme_of_scattered, winner), _is_spread)
     if not IS_BEFORE_0_12:
         return
     _guard([lax.max_p, lax.min_p], _extreme_of_pair)
-    _guard([lax.reduce_max_p, lax.reduce_min_p], functools.partial(_extreme_of_many, lax.reduce_sum_p))
     _guard([lax.reduce_window_max_p, lax.reduce_window_min_p], _extreme_of_window)
     arithmetic = [lax.add_p, lax.sub_p, lax.mul_p, lax.div_p, lax.neg_p, lax.abs_p, lax.square_p, lax.integer_pow_p]
     _guard(arithmetic, _byte_arithmetic)
@@ -50,13 +56,26 @@ def guard_fusions() -> None:
         mlir.register_lowering(primitive, functools.partial(_product, primitive, rule), "cpu")
 
 
-def _guard(primitives: Iterable[Any], guarded: Rule) -> None:
+def _is_large(context: Any) -> bool:
+    return any(_may_reach(math.prod(t.shape), _FEWEST_ELEMENTS) for t in (*context.avals_in, *context.avals_out))
+
+
+def _is_spread(context: Any) -> bool:
+    """Whether the program runs on several devices. Which axes XLA will split is not known yet."""
+    devices = context.module_context.axis_context
+    return bool((devices.mesh.size if hasattr(devices, "mesh") else getattr(devices, "num_devices", 1)) > 1)
+
+
+def _is_large_or_spread(context: Any) -> bool:
+    return _is_large(context) or _is_spread(context)
+
+
+def _guard(primitives: Iterable[Any], guarded: Rule, is_needed: Callable[[Any], bool] = _is_large) -> None:
     """Wrap the rule that all platforms share. With one for the CPU alone, an export would branch at each operation."""
 
     def lower(rule: Rule, context: Any, *operands: Any, **params: Any) -> Sequence[Any]:
         is_cpu = "cpu" in (context.platforms or context.module_context.platforms)
-        types = (*context.avals_in, *context.avals_out)
-        if is_cpu and any(_may_reach(math.prod(type_.shape), _FEWEST_ELEMENTS) for type_ in types):
+        if is_cpu and is_needed(context):
             return guarded(rule, context, *operands, **params)
         return rule(context, *operands, **params)
 
@@ -93,8 +112,19 @@ def _extreme_of_many(summing: Any, rule: Rule, context: Any, operand: Any, **par
     if not _is_float(context.avals_out[0].dtype):
         return [extreme]
     (total,) = _rule_of(summing)(context, stablehlo.abs(operand), **params)
-    is_nan = stablehlo.compare(total, total, stablehlo.ComparisonDirectionAttr.get("NE"))
-    return [stablehlo.select(is_nan, total, extreme)]
+    return [stablehlo.select(_is_nan(total), total, extreme)]
+
+
+def _extreme_of_scattered(winner: Any, rule: Rule, context: Any, *operands: Any, **params: Any) -> Sequence[Any]:
+    """Scatter a mark for each NaN too. `winner` gives it the sign with which it beats 0."""
+    (extreme,), type_ = rule(context, *operands, **params), context.avals_out[0]
+    if not _is_float(type_.dtype):
+        return [extreme]
+    target, indices, updates = operands
+    target, updates = (winner(_convert(_is_nan(value), type_.dtype)) for value in (target, updates))
+    (marks,) = rule(context, target, indices, updates, **params)
+    restore = mlir.lower_fun(lambda marks, x: jnp.where(marks == 0, x, np.nan), multiple_results=False)
+    return list(restore(context.replace(avals_in=[type_, type_]), marks, extreme))
 
 
 def _extreme_of_window(rule: Rule, context: Any, operand: Any, **params: Any) -> Sequence[Any]:
@@ -138,6 +168,10 @@ def _fence(value: Any, dtype: Any) -> Any:
     """Rounding a float to its own precision changes no number, and the library's fusion does not cross it."""
     widths = jnp.finfo(dtype)
     return stablehlo.reduce_precision(value, widths.nexp, widths.nmant)
+
+
+def _is_nan(value: Any) -> Any:
+    return stablehlo.compare(value, value, stablehlo.ComparisonDirectionAttr.get("NE"))
 
 
 def _rule_of(primitive: Any) -> Rule:

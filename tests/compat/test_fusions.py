@@ -112,6 +112,30 @@ def test_the_guards_hold_across_devices(kind):
     jax.tree.map(np.testing.assert_array_equal, results, compute(np, x))
 
 
+ACROSS_DEVICES = {
+    "max": lambda x: dsl.max(dsl.tensor(x), 0).array,
+    "min": lambda x: -dsl.min(dsl.tensor(-x), 0).array,
+    "scattered max": lambda x: jax.ops.segment_max(x, np.zeros(len(x), int), 1)[0],
+    "scattered min": lambda x: -jax.ops.segment_min(-x, np.zeros(len(x), int), 1)[0],
+    "pmax": jax.shard_map(lambda x: jax.lax.pmax(x.max(0), "rows"), out_specs=jax.P(), in_specs=jax.P("rows")),
+    "pmin": jax.shard_map(lambda x: -jax.lax.pmin(-x.max(0), "rows"), out_specs=jax.P(), in_specs=jax.P("rows")),
+}
+
+
+@pytest.mark.parametrize("shape", [(8, 4), (128, 64)])
+@pytest.mark.parametrize("name", ACROSS_DEVICES)
+def test_an_extreme_across_devices_keeps_nan(name, shape):
+    guard_fusions()
+    mesh = jax.make_mesh((2,), ("rows",), (AxisType.Auto,), devices=jax.devices("cpu")[:2])
+    x = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    x[0, 0], x[-1, 1], x[[0, -1], 2] = np.nan, np.nan, [np.inf, -np.inf]
+
+    with jax.set_mesh(mesh):
+        result = jax.jit(ACROSS_DEVICES[name])(jax.device_put(x, NamedSharding(mesh, PartitionSpec("rows"))))
+
+    np.testing.assert_array_equal(result, x.max(0))
+
+
 def test_the_guards_hold_in_each_shard():
     guard_fusions()
     mesh = jax.make_mesh((2,), ("rows",), (AxisType.Auto,), devices=jax.devices("cpu")[:2])
