@@ -79,6 +79,36 @@ def test_raw_code_on_i64_labels_runs_as_on_i32_labels():
         assert run(logits, dsl.tensor([2, 0], dsl.i64)).tolist() == run(logits, dsl.tensor([2, 0])).tolist()
 
 
+BESIDE_A_PYTHON_INT = {
+    "slice": lambda x, i: jax.lax.dynamic_slice(x, (i, 0), (1, 2)),
+    "slice from the end": lambda x, i: jax.lax.dynamic_slice(x, (-i, -2), (1, 2)),
+    "update": lambda x, i: jax.lax.dynamic_update_slice(x, 2 * x[:1], (i, 0)),
+    "mapped slice": lambda x, i: jax.vmap(lambda i: jax.lax.dynamic_slice(x, (i, 1), (1, 2)))(jnp.stack([i, i + 1])),
+    "scan": lambda x, i: x[jax.lax.scan(lambda total, i: (total + i, None), 0, jnp.stack([i, i]))[0]],
+    "fori_loop": lambda x, i: x[jax.lax.fori_loop(0, 2, lambda _, total: total + i, 0)],
+    "while_loop": lambda x, i: x[jax.lax.while_loop(lambda total: total < 2, lambda total: total + i, 0)],
+}
+
+
+@pytest.mark.parametrize("name", BESIDE_A_PYTHON_INT)
+def test_an_i64_beside_a_python_int_changes_no_draw(name):
+    def noisy(x, i):
+        return (BESIDE_A_PYTHON_INT[name](x, i) * jax.random.uniform(jax.random.key(0))).sum()
+
+    x, i = jnp.arange(12.0).reshape(4, 3), dsl.tensor(1, dsl.i64)
+
+    value, slope = dsl.jit(dsl.value_and_grad(lambda x, i: dsl.tensor(noisy(x.array, i.array))))(dsl.tensor(x), i)
+
+    np.testing.assert_allclose(value, noisy(x, jnp.int32(1)), rtol=1e-6)
+    np.testing.assert_allclose(slope, jax.grad(noisy)(x, jnp.int32(1)), rtol=1e-6)
+
+
+def test_a_count_that_starts_as_a_python_int_keeps_64_bits():
+    total = dsl.jit(lambda x: dsl.tensor(jax.lax.scan(lambda total, i: (total + i, None), 0, x.array)[0]))
+
+    assert total(dsl.tensor([2**40, 1], dsl.i64)).item() == 2**40 + 1
+
+
 def test_other_arguments_come_in_as_they_do_beside_i32_labels():
     @dsl.jit
     def f(labels, rate, count, table):
