@@ -135,8 +135,13 @@ from dsl._wrappers.exporting.lowering import export
 from dsl._wrappers.families import TensorTypeWarning
 from dsl._wrappers.records import record
 from dsl._wrappers.sharding.running import shard
+from dsl._wrappers.transforms.backward import checkpoint, custom_vjp
 from dsl._wrappers.transforms.control import cond, scan, while_loop
 from dsl._wrappers.transforms.gradients import grad, value_and_grad
+from dsl._wrappers.transforms.indexed import associative_scan, fori_loop, switch
+from dsl._wrappers.transforms.jacobians import hessian, jacobian
+from dsl._wrappers.transforms.lifting import lift
+from dsl._wrappers.transforms.linearizing import jvp, vjp
 from dsl._wrappers.transforms.mapping import vmap
 from dsl._wrappers.typed import expect, typed
 from typeclasses import (
@@ -171,7 +176,8 @@ __all__ = [  # noqa: RUF022
     # Models as data
     "tree",
     # Transforms
-    "vmap", "grad", "value_and_grad", "scan", "cond", "while_loop",
+    "vmap", "grad", "value_and_grad", "scan", "cond", "while_loop", "switch", "fori_loop", "associative_scan",
+    "jacobian", "hessian", "jvp", "vjp", "checkpoint", "custom_vjp", "lift",
     # Making tensors and operators
     "tensor", "operator", "random", "arange", "eye", "full", "full_like", "linspace", "meshgrid", "ones", "ones_like",
     "zeros", "zeros_like",

@@ -31,6 +31,7 @@ from dsl._wrappers.transforms.trees import (
     is_tensor,
     require_function,
     show,
+    take_apart,
     with_tensors,
 )
 from dsl._wrappers.walking import Leaf, flatten, structure_difference
@@ -50,10 +51,10 @@ def map(f: Callable[..., Any], tree: Tree, /, *others: Any) -> Tree:
     [11, 22]
     """
     require_function("tree.map", "its first argument", f)
-    leaves, structure = jax.tree.flatten(tree, is_tensor)
+    leaves, structure = take_apart(tree)
     columns = [leaves]
     for number, other in enumerate(others, 2):
-        leaves, found = jax.tree.flatten(other, is_tensor)
+        leaves, found = take_apart(other)
         if found != structure:
             place = structure_difference(tree, other, "tree", is_tensor)
             summary = f"{place.path} is {place.first} in the first and {place.second} in number {number}"
@@ -99,9 +100,9 @@ def combine(tree: Tree, /, *others: Tree) -> Tree:
     >>> combine({"w": dsl.tensor(0.5), "steps": None}, {"w": None, "steps": dsl.tensor(3)})["steps"].item()
     3
     """
-    leaves, structure = jax.tree.flatten(tree, _is_slot)
+    leaves, structure = take_apart(tree, _is_slot)
     for other in others:
-        theirs, found = jax.tree.flatten(other, _is_slot)
+        theirs, found = take_apart(other, _is_slot)
         if found != structure:
             place = structure_difference(tree, other, "tree", _is_slot)
             summary = f"tree.combine needs parts of one tree, but {place.path} is {place.first} and {place.second}"

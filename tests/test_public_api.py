@@ -13,21 +13,26 @@ PUBLIC = {
     "dsl": """
         DTypeError Permutation ShapeError Tensor TensorTypeError TensorTypeWarning
         abs acos acosh add all any arange argmax argmin
-        argsort asin asinh astype atan atan2 atanh attention avg_pool bf16 binary_cross_entropy bitwise_and
+        argsort asin asinh associative_scan astype atan atan2 atanh attention avg_pool bf16 binary_cross_entropy
+        bitwise_and
         bitwise_invert bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor bool_ broadcast_to buffer
         c128 c64 ceil
-        check cholesky clip concat concat_from_sequence cond conj conv conv_transpose copysign cos cosh count_nonzero
-        cross_entropy cumulative_prod cumulative_sum det diagonal dims divide dynamic_slice dynamic_update_slice eigh
-        einsum elu equal erf exp expand_dims expect expm1 export eye f16 f32 f64 flip floor floor_divide full
-        full_like gelu grad greater greater_equal group_norm hypot i16 i32 i64 i8 imag inv isfinite isinf isnan jit
-        layer_norm leaky_relu less less_equal linspace log log10 log1p log2 log_sigmoid log_softmax logaddexp
+        check checkpoint cholesky clip concat concat_from_sequence cond conj conv conv_transpose copysign cos cosh
+        count_nonzero
+        cross_entropy cumulative_prod cumulative_sum custom_vjp det diagonal dims divide dynamic_slice
+        dynamic_update_slice eigh
+        einsum elu equal erf exp expand_dims expect expm1 export eye f16 f32 f64 flip floor floor_divide fori_loop full
+        full_like gelu grad greater greater_equal group_norm hessian hypot i16 i32 i64 i8 imag inv isfinite isinf isnan
+        jacobian jit jvp
+        layer_norm leaky_relu less less_equal lift linspace log log10 log1p log2 log_sigmoid log_softmax logaddexp
         logical_and logical_not logical_or logical_xor logsumexp matmul matrix_transpose max max_pool maximum mean
         meshgrid min minimum moveaxis multiply negative not_equal one_hot ones ones_like operator outer pad
         permute_dims positive pow prod qr random real rearrange reciprocal record relu remainder repeat reshape resize
         rms_norm roll round rsqrt scan scatter searchsorted shard sigmoid sign silu sin sinh slogdet softmax softplus
         solve solve_triangular sort split split_to_sequence sqrt square squeeze stack std stop_gradient string
-        subtract sum svd take take_along_axis tan tanh tensor tensordot tile top_k trace translate tree tril triu trunc
-        typed u16 u32 u64 u8 unstack value_and_grad var vecdot vector_norm vmap where while_loop zeros zeros_like
+        subtract sum svd switch take take_along_axis tan tanh tensor tensordot tile top_k trace translate tree tril triu
+        trunc
+        typed u16 u32 u64 u8 unstack value_and_grad var vecdot vector_norm vjp vmap where while_loop zeros zeros_like
     """,
     "dsl.random": """
         bernoulli categorical choice exponential fold_in gumbel key normal permutation randint split truncated_normal

@@ -1,9 +1,9 @@
 """Tracebacks that end at the user's line."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from types import TracebackType
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import typeclasses
 from dsl._compat.frames import Owner, owner_of, traceback_entries
@@ -48,3 +48,8 @@ def boundary(function: Callable[P, R]) -> Callable[P, R]:
             raise
 
     return call
+
+
+def call_jax(function: Callable[..., R], args: Sequence[Any], kwargs: Mapping[str, Any]) -> R:
+    """Call a function on raw arrays for the user. By this frame the checker knows that no operator guards the call."""
+    return function(*args, **kwargs)

@@ -174,7 +174,7 @@ def _as_scalar(value: Any) -> Any:
 
 def refuse_strings(name: str, inputs: Any) -> None:
     for leaf in jax.tree.leaves(inputs, lambda node: isinstance(node, TensorBase)):
-        if isinstance(leaf, TensorBase) and leaf.dtype == string.dtype:
+        if isinstance(leaf, TensorBase) and getattr(leaf.array, "dtype", None) == string.dtype:
             raise DTypeError(
                 f"{name} cannot be compiled for {describe(leaf)}: string tensors stay on the host",
                 "turn the text into integers first, or use `dsl.typed`",

@@ -6,6 +6,7 @@ from jax.extend.core import ClosedJaxpr
 
 from dsl._compat.frames import Owner, owner_of
 from dsl._compat.jaxprs import equations, frames_of
+from dsl._core.frames import call_jax
 
 
 def user_codes(jaxpr: ClosedJaxpr) -> tuple[set[CodeType], bool]:
@@ -19,5 +20,6 @@ def user_codes(jaxpr: ClosedJaxpr) -> tuple[set[CodeType], bool]:
             if owner is Owner.USER:
                 codes[id(code)] = code
                 calls_jax |= in_jax
+            calls_jax |= in_jax and code is call_jax.__code__
             in_jax &= owner in (Owner.JAX, Owner.PYTHON)
     return set(codes.values()), calls_jax

@@ -18,6 +18,7 @@ from dsl._signatures.signature import Signature
 from typeclasses import TensorTypeError
 
 _OF_THE_ENVIRONMENT = (SystemExit, OSError, ImportError, NotImplementedError, RecursionError, MemoryError)
+_OF_STRUCTURES = ("branch-type", "carry-type", "tangent-type", "tree-type")
 _OF_ARRAYS = (TypeError, ValueError, IndexError, AssertionError)
 
 
@@ -83,7 +84,7 @@ def _kind(signature: Signature, case: Case, exception: BaseException, entries: l
 
 def _pairs_extents(exception: BaseException, entries: list[TracebackType]) -> bool:
     """Whether lists or ranks that differ were turned away on purpose, which no annotation can ask for."""
-    if isinstance(exception, TensorTypeError) and exception.code in ("branch-type", "carry-type", "tree-type"):
+    if isinstance(exception, TensorTypeError) and exception.code in _OF_STRUCTURES:
         return True  # `cond` and the loops pair two trees, as `jax.tree.map` does
     last = entries[-1]
     if _owner(last) is not Owner.USER:

@@ -93,7 +93,7 @@ def scan(
             repair = "with no output, write `return carry, None`; with several, `return carry, (a, b)`"
             raise DTypeError(summary, repair, code="result-type")
         outputs.append(take_result("scan", with_tensors(pair[1])))
-        return _next_carry("scan's step", start, pair[0]), outputs[-1].arrays
+        return next_carry("scan's step", start, pair[0]), outputs[-1].arrays
 
     def run() -> Any:
         # JAX takes a symbolic length only from an array.
@@ -128,7 +128,7 @@ def while_loop(condition: Any, body: Any, init: Any) -> Any:
         return _predicate("while_loop", as_body(condition)(start.rebuild(carry)))
 
     def advance(carry: list[Any]) -> list[Any]:
-        return _next_carry("while_loop's body", start, as_body(body)(start.rebuild(carry)))
+        return next_carry("while_loop's body", start, as_body(body)(start.rebuild(carry)))
 
     last = widening("while_loop", lambda: jax.lax.while_loop(goes_on, advance, start.arrays), start.arrays)
     return start.rebuild(last)
@@ -194,7 +194,7 @@ def _count_steps(sequence: Parts, length: Any) -> Any:
     return length
 
 
-def _next_carry(whose: str, start: Parts, carry: Any) -> list[Any]:
+def next_carry(whose: str, start: Parts, carry: Any) -> list[Any]:
     parts = take_result(whose.partition("'")[0], with_tensors(carry))
     found = difference(start.value, parts.value, "carry")
     if found is None:
@@ -212,8 +212,12 @@ def _next_carry(whose: str, start: Parts, carry: Any) -> list[Any]:
 def _branches_differ(found: Difference) -> Exception:
     path = found.path if found.path == "the result" else found.path.removeprefix("the ")
     summary = f"cond's branches differ: {path} is {found.first} if true, but {found.second} if false"
+    return found.error("branch", summary, branch_repair(found))
+
+
+def branch_repair(found: Difference) -> str:
     repairs = {"static-type": _STATIC, "dtype": f"convert one with `.astype(...)`; {_NUMBERS}"}
-    return found.error("branch", summary, repairs.get(found.kind, "both are traced, and must give one type"))
+    return repairs.get(found.kind, "both are traced, and must give one type")
 
 
 def _predicate(name: str, value: Any) -> Any:

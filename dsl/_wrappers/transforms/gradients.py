@@ -14,6 +14,7 @@ from dsl._signatures.signature import RESULT, Signature
 from dsl._signatures.types import OtherType, TupleType, Type
 from dsl._wrappers.transforms.deriving import Original, with_types
 from dsl._wrappers.transforms.trees import Parts, is_array, is_tensor, require_function, show, take_result
+from dsl._wrappers.walking import flatten
 from typeclasses import DTypeError, ShapeError
 
 P = ParamSpec("P")
@@ -65,30 +66,27 @@ def _differentiate(
     """`arrange` lays out the result, from values or from their types."""
     require_function(name, "its first argument", function)
     original = Original(function)
-    positions = _read_positions(name, argnums, original)
+    positions = read_positions(name, argnums, original)
     is_single = type(argnums) is int
 
     @boundary
     def call(*args: Any, **kwargs: Any) -> Any:
-        if max(positions) >= len(args):
-            raise TypeError(
-                f"{name} differentiates by `{original.name_at(max(positions))}`: pass it as a positional argument"
-            )
-        inputs = [_take_input(name, original.name_at(position), args[position]) for position in positions]
+        require_positional(name, original, positions, args)
+        inputs = [take_input(name, original.name_at(position), args[position]) for position in positions]
         primals = [parts.arrays for parts in inputs]
         results: list[Parts] = []
 
         def evaluate(arrays: list[list[Any]]) -> tuple[Any, list[Any]]:
             values = list(args)
             for position, parts, traced in zip(positions, inputs, arrays, strict=True):
-                values[position] = parts.rebuild(traced)
+                values[position] = with_buffers_frozen(parts, traced)
             result = as_body(original.function)(*values, **kwargs)
             results.append(take_result(name, _split_result(name, result, has_aux)))
             return results[-1].arrays[0], results[-1].arrays[1:]
 
         def run() -> Any:
             (value, aux), gradients = jax.value_and_grad(evaluate, has_aux=True)(primals)
-            gradients = [parts.rebuild(arrays, _zero) for parts, arrays in zip(inputs, gradients, strict=True)]
+            gradients = [parts.rebuild(arrays, zero_gradient) for parts, arrays in zip(inputs, gradients, strict=True)]
             return *results[-1].rebuild([value, *aux]), gradients[0] if is_single else tuple(gradients)
 
         return arrange(*widening(name, run, (args, kwargs, primals)), lambda *pair: pair)
@@ -106,7 +104,7 @@ def _differentiate(
     return original.finish(name, call, retype, original.is_typed)  # type: ignore[no-any-return]
 
 
-def _read_positions(name: str, argnums: Any, original: Original) -> list[int]:
+def read_positions(name: str, argnums: Any, original: Original) -> list[int]:
     numbers = list(argnums) if isinstance(argnums, tuple | list) else [argnums]
     if not numbers or any(type(n) is not int or n < 0 for n in numbers) or len(set(numbers)) < len(numbers):
         raise TypeError(f"{name} needs a position from 0 for argnums, or several distinct ones, but got {argnums!r}")
@@ -116,12 +114,26 @@ def _read_positions(name: str, argnums: Any, original: Original) -> list[int]:
     return [number + len(original.receiver) for number in numbers]
 
 
-def _is_inexact(leaf: Any) -> bool:
+def require_positional(name: str, original: Original, positions: list[int], args: tuple[Any, ...]) -> None:
+    if max(positions) >= len(args):
+        label = original.name_at(max(positions))
+        raise TypeError(f"{name} differentiates by `{label}`: pass it as a positional argument")
+
+
+def with_buffers_frozen(parts: Parts, arrays: list[Any]) -> Any:
+    """The value with new arrays for its floating leaves. No derivative passes through those that are buffers."""
+    leaves = (leaf for leaf in flatten(parts.value)[0] if is_inexact(leaf.value))
+    return parts.rebuild(
+        jax.lax.stop_gradient(x) if leaf.is_buffer else x for leaf, x in zip(leaves, arrays, strict=True)
+    )
+
+
+def is_inexact(leaf: Any) -> bool:
     return isinstance(leaf, float | complex) or (is_array(leaf) and jnp.issubdtype(leaf.dtype, jnp.inexact))
 
 
-def _take_input(name: str, label: str, value: Any) -> Parts:
-    parts = Parts(value, _is_inexact)
+def take_input(name: str, label: str, value: Any) -> Parts:
+    parts = Parts(value, is_inexact)
     if not parts.leaves:
         repair = "convert it with `.astype(dsl.f32)`, or choose" if is_array(value) else "choose"
         raise DTypeError(
@@ -132,7 +144,7 @@ def _take_input(name: str, label: str, value: Any) -> Parts:
     return parts
 
 
-def _zero(leaf: Any) -> Any:
+def zero_gradient(leaf: Any) -> Any:
     """The gradient of what has none, in a form that an optimiser can add to it."""
     if not is_array(leaf):
         return type(leaf)() if isinstance(leaf, int) else leaf

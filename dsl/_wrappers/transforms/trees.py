@@ -18,12 +18,13 @@ from typeclasses import DTypeError, ShapeError, TensorTypeError
 
 
 def is_tensor(value: Any) -> bool:
-    return isinstance(value, TensorBase)
+    """False for the shell that `eqx.partition` leaves of a tensor, which holds None and so has no leaves."""
+    return isinstance(value, TensorBase) and value.array is not None
 
 
 def is_array(value: Any) -> bool:
     """Whether a value is a tensor or a raw array, such as a key."""
-    return isinstance(value, TensorBase | jax.Array | np.ndarray) and not is_symbolic(value)
+    return is_tensor(value) or (isinstance(value, jax.Array | np.ndarray) and not is_symbolic(value))
 
 
 def is_data(value: Any) -> bool:
@@ -31,13 +32,17 @@ def is_data(value: Any) -> bool:
     return is_array(value) and not is_traced_scalar(value)
 
 
+def take_apart(value: Any, is_leaf: Callable[[Any], bool] = is_tensor) -> tuple[list[Any], Any]:
+    """The leaves of a value, and its structure, whose class JAX gives no usable type."""
+    return jax.tree.flatten(value, is_leaf)
+
+
 class Parts:
     """The chosen leaves of a value, as arrays, and the rest of it."""
 
     def __init__(self, value: Any, is_chosen: Callable[[Any], bool] = is_array) -> None:
         self.value = value
-        self._structure: Any
-        self._leaves, self._structure = jax.tree.flatten(value, is_tensor)
+        self._leaves, self._structure = take_apart(value)
         self._chosen = [index for index, leaf in enumerate(self._leaves) if is_chosen(leaf)]
         self.leaves = [self._leaves[index] for index in self._chosen]
         self.arrays = [_array_of(leaf) for leaf in self.leaves]
