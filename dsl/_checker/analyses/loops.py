@@ -55,7 +55,7 @@ def _carry(e: Element) -> Term | None:
     return value
 
 
-def _row(e: Element, loop: Loop, turn: Term) -> Term:
+def row_of(e: Element, loop: Loop, turn: Term) -> Term:
     """The row of a turn, or the turn of a row."""
     assert loop.length is not None
     return e.values.axis(loop.length) - 1 - turn if loop.is_reversed else turn
@@ -63,7 +63,7 @@ def _row(e: Element, loop: Loop, turn: Term) -> Term:
 
 def _scan_in(e: Element) -> Term:
     loop = _loop_of(e.node)
-    return e.of(0, [_row(e, loop, e.turns[loop]), *e.position])
+    return e.of(0, [row_of(e, loop, e.turns[loop]), *e.position])
 
 
 def _inner_loop(node: Node, inner: Node) -> Loop | None:
@@ -74,7 +74,7 @@ def _inner_loop(node: Node, inner: Node) -> Loop | None:
 def _scan_out(e: Element) -> Term:
     (row,), (at, *rest) = e.node.inputs, e.position
     loop = _inner_loop(e.node, row)
-    return e.values.at(row, rest, {**e.turns, loop: _row(e, loop, at)} if loop else e.turns)
+    return e.values.at(row, rest, {**e.turns, loop: row_of(e, loop, at)} if loop else e.turns)
 
 
 def _loop_out(e: Element) -> Term | None:

@@ -100,34 +100,40 @@ def first_that_holds(options: Sequence[tuple[Term, Term]]) -> Term:
     return functools.reduce(lambda rest, option: z3.If(*option, rest), reversed(options[:-1]), options[-1][1])
 
 
-def _pad(e: Element) -> Term:
+def padded(e: Element) -> tuple[Position, Term]:
+    """Where an element of a `pad` is in its operand, and whether it is there at all."""
     source, on_grid = [], []
     for i, (before, _, between) in zip(e.position, e.node.params["padding_config"], strict=True):
         offset, step = i - e.values.size(before), e.values.size(between) + 1
         source.append(offset if between == 0 else offset / step)
         on_grid += [] if between == 0 else [offset % step == 0]
-    is_kept = e.values.all((e.values.inside(source, e.node.inputs[0].shape), *on_grid))
+    return source, e.values.all((e.values.inside(source, e.node.inputs[0].shape), *on_grid))
+
+
+def _pad(e: Element) -> Term:
+    source, is_kept = padded(e)
     return z3.If(is_kept, e.of(0, source), e.of(1, ()))
 
 
-def _fitted(e: Element, start: Term, size: Expr, width: Expr) -> Term:
+def fitted(e: Element, start: Term, size: Expr, width: Expr) -> Term:
     """XLA moves a window until it fits."""
     return larger(smaller(start, e.values.axis(size) - e.values.size(width)), e.values.number(0))
 
 
-def _corner(e: Element, widths: Sequence[Expr]) -> list[Term]:
+def corner(e: Element, widths: Sequence[Expr]) -> list[Term]:
     starts = e.node.inputs[len(e.node.inputs) - len(widths) :]
     axes = zip(starts, e.node.inputs[0].shape, widths, strict=True)
-    return [_fitted(e, e.of(start, ()), size, width) for start, size, width in axes]
+    return [fitted(e, e.of(start, ()), size, width) for start, size, width in axes]
 
 
 def _dynamic_update_slice(e: Element) -> Term:
     update = e.node.inputs[1]
-    within = list(map(operator.sub, e.position, _corner(e, update.shape)))
+    within = list(map(operator.sub, e.position, corner(e, update.shape)))
     return z3.If(e.values.inside(within, update.shape), e.of(update, within), e.of(0))
 
 
-def _gather(e: Element) -> Term:
+def gathered(e: Element) -> tuple[Position, Term]:
+    """Where an element of a `gather` is in its operand, and whether its index was in range."""
     operand, numbers, widths = e.node.inputs[0], e.node.params["dimension_numbers"], e.node.params["slice_sizes"]
     batch = [i for axis, i in enumerate(e.position) if axis not in numbers.offset_dims]
     offsets = (e.position[axis] for axis in numbers.offset_dims)
@@ -138,16 +144,19 @@ def _gather(e: Element) -> Term:
     fits = []
     for column, axis in enumerate(numbers.start_index_map):
         start = e.of(1, [*batch, e.values.number(column)])
-        fitted = _fitted(e, start, operand.shape[axis], widths[axis])
-        source[axis] += fitted
-        fits.append(start == fitted)
+        moved = fitted(e, start, operand.shape[axis], widths[axis])
+        source[axis] += moved
+        fits.append(start == moved)
+    return source, e.values.all(fits)
+
+
+def _gather(e: Element) -> Term:
+    operand, (source, fits) = e.node.inputs[0], gathered(e)
     if e.node.params["mode"].name == "CLIP":
         return e.of(operand, source)
     fill = e.node.params["fill_value"] if e.node.params["mode"].name == "FILL_OR_DROP" else None
     is_number = type(fill) is int and e.node.kind != "b"
-    return z3.If(
-        e.values.all(fits), e.of(operand, source), e.wrapped(e.values.number(fill)) if is_number else e.anything()
-    )
+    return z3.If(fits, e.of(operand, source), e.wrapped(e.values.number(fill)) if is_number else e.anything())
 
 
 def _scatter(e: Element) -> Term | None:
@@ -189,7 +198,7 @@ MOVES: dict[Names, Rule] = {
     "concatenate": _concatenate,
     "stack": _stack,
     "pad": _pad,
-    "dynamic_slice": lambda e: e.of(0, list(map(operator.add, e.position, _corner(e, e.node.shape)))),
+    "dynamic_slice": lambda e: e.of(0, list(map(operator.add, e.position, corner(e, e.node.shape)))),
     "dynamic_update_slice": _dynamic_update_slice,
     "gather static_gather": _gather,
     "scatter scatter_min scatter_max": _scatter,
