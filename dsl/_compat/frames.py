@@ -36,6 +36,7 @@ def _folder(file: str | None) -> str:
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _FOLDERS = (
     (_PACKAGE + "nn" + os.sep, Owner.USER),  # written in the language, like any user's library
+    (os.path.join(_PACKAGE, "_compat", "indexing.py"), Owner.JAX),  # it stands in for one of JAX's functions
     (_PACKAGE, Owner.LANGUAGE),
     (_folder(typeclasses.__file__), Owner.LANGUAGE),
     (_folder(jax.__file__), Owner.JAX),

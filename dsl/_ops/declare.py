@@ -13,10 +13,12 @@ import numpy as np
 from jaxtyping import AbstractArray
 
 from dsl._compat.fusions import guard_fusions
+from dsl._core.mistakes import explain_malformed, is_malformed, raw_array_repair
 from dsl._core.precision import WIDE, exactly
 from dsl._core.sizes import describe, is_symbolic
 from dsl._core.tensor import TensorBase, dtype_set_of
 from dsl._ops.dispatch import checked_call
+from dsl._ops.keys import is_key
 from dsl._ops.strings import move_strings
 from dsl._ops.tensor import Tensor
 from typeclasses import DTypeError, Element, bool_, f32, i32, string
@@ -97,12 +99,10 @@ class Declaration:
         dtypes = set()
         bound: dict[Any, tuple[str, Any, np.dtype[Any]]] = {}
         for slot, name, value in self.operands(args, kwargs):
-            if not slot.is_dtype and not hasattr(value.array, "dtype"):
-                raise DTypeError(
-                    f"{self.name} got a Tensor for {name} that holds a {type(value.array).__name__}, not an array",
-                    "build tensors with `dsl.tensor(...)`; `Tensor(...)` only wraps a JAX array",
-                    code="not-a-tensor",
-                )
+            if is_malformed(value):
+                content, notes = explain_malformed(value)
+                summary = f"{self.name} got a Tensor for {name} that holds {content}, not an array"
+                raise DTypeError(summary, *notes, code="not-a-tensor")
             dtype = element_of(value).dtype if slot.is_dtype else value.dtype
             if dtype not in slot.accepted:
                 if not admits(slot.dtype_set, dtype):
@@ -117,6 +117,8 @@ class Declaration:
 
     def run_checked(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         guard_fusions()
+        if (on_keys := getattr(self.kernel, "on_keys", None)) and any(map(is_key, args)):
+            return on_keys(*args, **kwargs)
         dtypes = self.check(args, kwargs)
         if string.dtype in dtypes and self.is_built_in:
             compute = functools.partial(move_strings, self, args, kwargs)
@@ -140,7 +142,11 @@ class Declaration:
             found = f"a raw {'NumPy' if isinstance(value, np.ndarray) else 'JAX'} array {describe(value)}"
         else:
             found = f"one tensor, {describe(value)}" if isinstance(value, TensorBase) else describe(value)
-        repair = "pass a list" if wanted.startswith("a list") else "wrap it in `dsl.tensor(...)`"
+        repair = raw_array_repair() if _is_raw_array(value) else "wrap it in `dsl.tensor(...)`"
+        if wanted.startswith("a list"):
+            repair = "pass a list"
+        elif is_key(value):
+            repair = "keys are not tensors: write `keys[index]`, `dsl.where(mask, a, b)` or `dsl.tree.stack([a, b])`"
         return DTypeError(f"{self.name} needs {wanted} for {name}, but got {found}", repair, code="not-a-tensor")
 
     def _outside_set(self, slot: Slot, name: str, value: Any, operands: Iterable[tuple[Slot, str, Any]]) -> DTypeError:

@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dsl._compat.callers import is_array_demanded, is_called_by_jax
+from dsl._core.mistakes import LIFT
 from dsl._core.precision import WIDE
 from dsl._core.sizes import describe
 from dsl._ops.declare import mixed_dtypes
@@ -24,6 +26,10 @@ class NeedsValues(jax.errors.ConcretizationTypeError):
         TypeError.__init__(self, message)
 
 
+class ReadByJax(NeedsValues):
+    """A JAX function took a tensor for a NumPy array."""
+
+
 def values(name: str, x: Any, repair: str = "return the tensor, and read it outside the traced function") -> Any:
     """The NumPy array of a tensor or of a raw array."""
     array = x.array if isinstance(x, Tensor) else x
@@ -37,10 +43,18 @@ def values(name: str, x: Any, repair: str = "return the tensor, and read it outs
 
 def to_numpy(x: Tensor, dtype: Any, copy: bool | None) -> np.ndarray[Any, Any]:
     if isinstance(x.array, jax.core.Tracer):  # even under `grad`, where NumPy would lose the gradient
+        if is_called_by_jax():  # the function may be compiled inside, so the user need not be tracing
+            raise ReadByJax(f"a JAX function got the Tensor {describe(x)}\n  = {LIFT}")
         raise NeedsValues(f"NumPy cannot read {describe(x)}, which is being traced\n  = use the operators of `dsl`")
     view = np.asarray(x.array).view()
     view.flags.writeable = False  # a string tensor's own storage is a NumPy array
     return np.array(view, dtype, copy=copy)
+
+
+def refuse_jax(x: Tensor) -> None:
+    """JAX looks for `__jax_array__` just before it refuses a tensor, in words that name no repair."""
+    if is_array_demanded():
+        raise DTypeError(f"a JAX function got the Tensor {describe(x)}", LIFT, code="argument-type")
 
 
 def call_numpy(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:

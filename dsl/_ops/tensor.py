@@ -13,6 +13,7 @@ from dsl._core.frames import boundary
 from dsl._core.sizes import is_symbolic
 from dsl._core.spellings import no_attribute
 from dsl._core.tensor import TensorBase, tensor_of
+from dsl._ops.symbols import binary_method
 from dsl._ops.variables import Axes, Axis, E, N, NumpyDType, R, Scalar
 from typeclasses import Element, Inexact, Integral, Numeric, Real, bool_, c64, c128, f32, f64, i32, i64, u32, u64
 
@@ -41,6 +42,8 @@ class Tensor(TensorBase, Generic[Element_co]):
             return tensor_of(Tensor, dtype_set)
 
         def __getattr__(self, name):
+            if name == "__jax_array__":
+                host.refuse_jax(self)
             operators = (op.name for op in declare.OPERATORS if op.kernel.__module__.startswith("dsl._ops"))
             raise no_attribute(self, "a tensor", name, operators)
 
@@ -313,25 +316,22 @@ jax.tree_util.register_dataclass(Tensor, data_fields=["array"], meta_fields=[])
 
 # The one import cycle: methods call operators, and operators' signatures need `Tensor`.
 from dsl._ops import declare, display, host, mapping, notebook  # noqa: E402
-from dsl._ops.layout import arguments, indexing, moving, selection, shaping  # noqa: E402
+from dsl._ops.layout import arguments, indexing, moving, raw, selection, shaping  # noqa: E402
 from dsl._ops.math import arithmetic, comparison, logic, products, reductions, totals  # noqa: E402
 
 
-def _reflected(operator: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    return boundary(lambda self, other: operator(other, self))
-
-
 def _define_symbols() -> None:
-    """These methods are the operators themselves, which spares each use two calls."""
-    one_sided: dict[str, Any] = {
+    unary: dict[str, Any] = {
         "neg": arithmetic.negative,
         "pos": arithmetic.positive,
         "abs": arithmetic.abs,
         "invert": logic.bitwise_invert,
-        "lt": comparison.less,
-        "le": comparison.less_equal,
-        "gt": comparison.greater,
-        "ge": comparison.greater_equal,
+    }
+    orderings: dict[tuple[str, str], Any] = {
+        ("lt", "gt"): comparison.less,
+        ("le", "ge"): comparison.less_equal,
+        ("gt", "lt"): comparison.greater,
+        ("ge", "le"): comparison.greater_equal,
     }
     two_sided: dict[str, Any] = {
         "add": arithmetic.add,
@@ -348,10 +348,14 @@ def _define_symbols() -> None:
         "lshift": logic.bitwise_left_shift,
         "rshift": logic.bitwise_right_shift,
     }
-    for name, operator in (one_sided | two_sided).items():
+    for name, operator in unary.items():
         setattr(Tensor, f"__{name}__", operator)
+    for (name, mirrored), operator in orderings.items():
+        setattr(Tensor, f"__{name}__", binary_method(operator, f"__{mirrored}__"))
     for name, operator in two_sided.items():
-        setattr(Tensor, f"__r{name}__", _reflected(operator))
+        setattr(Tensor, f"__{name}__", binary_method(operator, f"__r{name}__"))
+        setattr(Tensor, f"__r{name}__", binary_method(operator, f"__{name}__", is_reflected=True))
 
 
 _define_symbols()
+raw.let_tensors_index_keys()

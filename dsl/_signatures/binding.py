@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import jax
 
+from dsl._core.mistakes import explain_malformed, is_malformed, raw_array_repair
 from dsl._core.sizes import describe, is_size, is_symbolic, show_shape, surely_equal
 from dsl._core.tensor import TensorBase
 from dsl._signatures.kinds import elements, is_exact_kind, is_kind, is_lazy, kind_of
@@ -98,7 +99,10 @@ class Binder:
 
     def bind(self, type_: Type, value: Any, path: str, names: Namespace) -> None:
         type_, names = names.open(type_)
-        if isinstance(type_, ArrayType) and is_kind(type_, value):
+        if isinstance(type_, ArrayType) and is_malformed(value):
+            content, notes = explain_malformed(value)
+            self.faults.append(Fault("type", path, show_type(type_), f"a Tensor that holds {content}", notes))
+        elif isinstance(type_, ArrayType) and is_kind(type_, value):
             if not is_exact_kind(type_, value):
                 self.unchecked.append(f"`{path}` is {kind_of(value)}, where {type_} is declared")
             self.bind_array(type_, value if hasattr(value, "shape") else jax.typeof(value), path, names)
@@ -298,7 +302,7 @@ def _wrong_kind(type_: Type, value: Any, path: str) -> Fault:
         found, notes = f"a Tensor {found}", ("the annotation is of a raw array: take the tensor's `.array`",)
     elif isinstance(wanted, ArrayType) and wanted.kind == "tensor" and value is not None:
         found = f"a raw array {found}" if hasattr(value, "shape") else found
-        notes = ("wrap it in `dsl.tensor(...)`",)
+        notes = (raw_array_repair() if hasattr(value, "shape") else "wrap it in `dsl.tensor(...)`",)
     elif isinstance(wanted, RecordType) and wanted.cls.__name__ == found:
         repair = "in a notebook, run the cells that define this function and build the value again"
         found, notes = f"another {found}", (f"`{found}` has been defined more than once; {repair}",)

@@ -10,6 +10,7 @@ from dsl._compat.frames import Site, traceback_entries
 from dsl._core.records import is_record_class
 from dsl._core.sizes import describe
 from dsl._core.tensor import TensorBase
+from dsl._ops.host import ReadByJax
 from typeclasses import TensorTypeError
 
 PROMISE = 'state the sizes that it needs with `@dsl.typed(where="...")`, so that callers must prove them'
@@ -29,7 +30,8 @@ def word_exception(
     text = str(exception)
     lines = [line.strip().removeprefix("= ") for line in text.splitlines() if line.strip()]
     lines = [line if len(line) < _LONGEST_LINE else line[:_LONGEST_LINE] + "..." for line in lines[:6]]
-    if needs_values and isinstance(exception, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
+    is_generic = isinstance(exception, jax.errors.JAXTypeError | jax.errors.JAXIndexError)
+    if needs_values and is_generic and not isinstance(exception, ReadByJax):
         lines = [_NEEDS_VALUES]
     elif isinstance(exception, SystemExit):
         lines = ["the body exits"]

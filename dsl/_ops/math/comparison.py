@@ -1,13 +1,18 @@
 """Elementwise comparison and selection."""
 
+from typing import Any, overload
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dsl._core.sizes import describe
 from dsl._ops.declare import compiled, operator
+from dsl._ops.keys import is_key, takes_keys
 from dsl._ops.operands import broadcast_shape, default_dtype, operand_list, operands, scalar
 from dsl._ops.tensor import Tensor
 from dsl._ops.variables import E, Ordered, R, Scalar
-from typeclasses import bool_
+from typeclasses import DTypeError, bool_
 
 
 @operator
@@ -46,11 +51,29 @@ def greater_equal(x1: Tensor[Ordered] | Scalar, x2: Tensor[Ordered] | Scalar, /)
     return Tensor(jnp.greater_equal(*operands("greater_equal", x1, x2)))
 
 
-@operator
+def _where_keys(condition: Any, x1: Any, x2: Any, /) -> jax.Array:
+    if not (is_key(x1) and is_key(x2) and x1.dtype == x2.dtype):
+        summary = f"where needs two keys of one kind, but x1 is {describe(x1)} and x2 is {describe(x2)}"
+        raise DTypeError(summary, "make both with `dsl.random.key` or `dsl.random.split`", code="key")
+    where(condition, True, False)  # for its checks of the condition
+    broadcast_shape("where", condition, Tensor(x1), Tensor(x2))
+    return jnp.where(condition.array, x1, x2)
+
+
+@overload
+def where(
+    condition: Tensor[bool_], x1: Tensor[E] | Scalar | str | bytes, x2: Tensor[E] | Scalar | str | bytes, /
+) -> Tensor[E]: ...
+@overload
+def where(condition: Tensor[bool_], x1: jax.Array, x2: jax.Array, /) -> jax.Array: ...
+@operator  # type: ignore[misc]
+@takes_keys(_where_keys)
 def where(
     condition: Tensor[bool_], x1: Tensor[E] | Scalar | str | bytes, x2: Tensor[E] | Scalar | str | bytes, /
 ) -> Tensor[E]:
     """Take `x1` where `condition` holds, and `x2` elsewhere. Two scalars give bool, i32, f32, c64 or strings.
+
+    It also chooses between random keys.
 
     >>> dsl.where(dsl.tensor([True, False]), 1, 0.5).tolist()
     [1.0, 0.5]
