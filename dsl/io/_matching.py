@@ -33,6 +33,7 @@ from typeclasses._sets import admits
 _COMPARISONS = 40_000  # with more than that, names differ by a rule, and the first suggestions show it
 _TORCH_ONLY = {"num_batches_tracked", "in_proj_weight", "in_proj_bias", "weight_ih_l0"}
 _FROM_TORCH = 'if the file is from PyTorch, `layout="torch"` gives the layers its names and its order of axes'
+_TWICE = 'if you pass `layout="torch"`, take the layers\' transpositions out of `rename`, or both will apply'
 _EITHER = (
     '`layout="torch"` transposes the layers\' weights from PyTorch\'s order, and `layout="dsl"` takes them as they lie'
 )
@@ -54,6 +55,10 @@ class Matching:
         self._report_names()
         if not self._report_types() and plan.layout is None:
             self._report_unknown_orders()
+        if plan.layout == "torch":
+            self._report_saved_layers()
+        elif any(slot.torch_order and slot.entry in self._transposed for slot in self.types):
+            faults.advise(_TWICE)
 
     def _assign(self) -> None:
         if not self._contents.is_positional:
@@ -257,6 +262,12 @@ class Matching:
                 )
                 self._faults.add("ambiguous", text)
                 self._faults.advise(_EITHER)
+
+    def _report_saved_layers(self) -> None:
+        for slot in self._in_other_layout():
+            if slot.is_in_saved_record:
+                self._faults.add("misordered", f"{slot.entry} is in our order of axes, since `save` wrote its layer")
+                self._faults.advise('leave out `layout="torch"`, which would transpose it')
 
     def _has_no_new_faults(self, slot: Slot, tensor: TensorType) -> bool:
         if tensor == self.types[slot]:

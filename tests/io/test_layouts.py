@@ -186,6 +186,16 @@ def test_a_saved_layer_is_never_taken_for_pytorchs(tmp_path):
     dsl.io.save(path := tmp_path / "model.safetensors", model)
 
     np.testing.assert_array_equal(load(path, like=model)["layer"].weight, model["layer"].weight)
+    assert "misordered: `layer.weight`" in refusal(path, like=model, layout="torch")
+
+
+def test_advice_to_pass_a_layout_warns_of_transposing_twice(write):
+    path, by_hand = (
+        write({"0.weight": normal(3, 3), "1.weight": normal(3, 3)}),
+        {"1.weight": ("1.weight", lambda x: x.T)},
+    )
+
+    assert "transpositions out of `rename`" in refusal(path, like=list[nn.Linear], rename=by_hand)
 
 
 def test_weights_that_fit_in_both_orders_only_together_need_a_layout(write):
