@@ -13,6 +13,7 @@ from dsl._checker.plan.enumerating import plan_signature
 from dsl._checker.plan.loose import are_loose
 from dsl._checker.plan.replanning import replan
 from dsl._checker.plan.values import plan_call
+from dsl._checker.promises import Promises
 from dsl._checker.reach import reach_of
 from dsl._checker.report.codes import unknown_codes
 from dsl._checker.report.diagnostics import Diagnostic, Report
@@ -52,6 +53,7 @@ class Check:
 
     def decide(self, plan: Callable[[], Iterable[Case]]) -> Decision:
         subject, evidence, body = self.subject, self.evidence, self.subject.signature.body
+        promises = Promises(subject, evidence)
         try:
             if inspect.iscoroutinefunction(body) or inspect.isgeneratorfunction(body):
                 raise CannotBuild("the body of a generator or a coroutine does not run when it is called")
@@ -62,9 +64,11 @@ class Check:
                     attempts.append(Attempt(planned, explore(subject, planned)))
                     planned = replan(attempts, subject.reach, subject.decorators)
                 evidence.cases.append(attempts)
+                promises.hold(attempts)
                 self._read_traces(attempts)
-                if is_settled(attempts, subject.decorators):
+                if evidence.leak or is_settled(attempts, subject.decorators):
                     break
+            promises.finish()
         except CannotBuild as error:
             evidence.skipped = str(error)
         except deadline.TimedOut:
@@ -73,7 +77,7 @@ class Check:
 
     def error(self, decision: Decision) -> Diagnostic | None:
         if decision.refuted_by is None:
-            return None
+            return decision.leak
         case, failure = decision.refuted_by
         if case.is_bare and case.traced:
             return traced_float_error(self.subject, case, failure)
@@ -84,7 +88,8 @@ class Check:
 
     def may_be_an_artefact(self, decision: Decision) -> bool:
         """Whether an error that is not ours shows at the call's own sizes, so that running the call would settle it."""
-        assert decision.refuted_by is not None
+        if decision.refuted_by is None:
+            return False
         case, failure = decision.refuted_by
         if case.call is None or issubclass(failure.error.cls, TensorTypeError):
             return False
@@ -124,7 +129,7 @@ class Check:
         if self.subject.is_thorough and self.evidence.may_be_proof and (callee := self.refuted_callee(outcome.calls)):
             self.evidence.gaps.append(f"it calls {callee[0]}, which is refuted, and so raises at any sizes")
         for _, earlier in attempts:
-            earlier.traces, earlier.calls = [], []
+            earlier.traces, earlier.calls, earlier.proved = [], [], []
 
     def _warn(self, warning: Diagnostic, has_names: bool = True) -> None:
         key = warning.file, warning.line, warning.code

@@ -5,6 +5,8 @@ import enum
 from typing import Any, NamedTuple, TypeAlias
 
 from dsl._checker.case import Case, Sizes
+from dsl._checker.ir.sizing import Sizing
+from dsl._checker.report.diagnostics import Diagnostic
 from dsl._checker.report.places import place_of
 from dsl._compat.frames import Site
 from dsl._sizes.expressions import Expr
@@ -74,6 +76,21 @@ class Failure(NamedTuple):
     """The answers about sizes that led to it."""
 
 
+class Declaration(NamedTuple):
+    """An array in a call, with the size that its annotation gives each axis."""
+
+    path: str
+    shape: tuple[Expr | None, ...]
+
+
+class Proved(NamedTuple):
+    """The whole trace of a path whose shapes are proved. The first of its results are the declared ones."""
+
+    jaxpr: Any
+    sizing: Sizing
+    declared: list[Declaration]
+
+
 @dataclasses.dataclass
 class Outcome:
     passed: bool = False
@@ -86,6 +103,8 @@ class Outcome:
     """For the warnings: pairs of a jaxpr that passed and its `Sizing`."""
     calls: list[Any] = dataclasses.field(default_factory=list)
     """The calls of typed functions, which are proved before they run: a signature, `args` and `kwargs` each."""
+    proved: list[Proved] = dataclasses.field(default_factory=list)
+    """Every path, if the function has promises."""
 
     def first(self, *kinds: Kind) -> Failure | None:
         return next((failure for failure in self.failures if failure.error.kind in kinds), None)
@@ -130,6 +149,8 @@ class Evidence:
     gaps: list[str] = dataclasses.field(default_factory=list)
     skipped: str | None = None
     """Why the check could not go on."""
+    leak: Diagnostic | None = None
+    """A promise that a replay broke."""
 
     def cover(self, label: str, value: str) -> None:
         if value not in self.covers.setdefault(label, []):

@@ -8,7 +8,7 @@ from dsl._checker.case import Case
 from dsl._checker.outcome import Attempt, Attempts, Evidence, Failure, Kind
 from dsl._checker.plan import loose, numbers, uneven
 from dsl._checker.plan.arrays import FREE_RANK
-from dsl._checker.report.diagnostics import Verdict
+from dsl._checker.report.diagnostics import Diagnostic, Verdict
 from dsl._checker.report.places import place_of
 from dsl._signatures.decorators import Decorators
 from typeclasses import DTypeError
@@ -39,6 +39,7 @@ class Decision:
     reason: str | None = None
     covers: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     refuted_by: tuple[Case, Failure] | None = None
+    leak: Diagnostic | None = None
 
 
 def decide(evidence: Evidence, decorators: Decorators) -> Decision:
@@ -53,6 +54,8 @@ def decide(evidence: Evidence, decorators: Decorators) -> Decision:
         case, outcome = wrong.attempt
         assert outcome.failure is not None
         return Decision("refuted", None, covers, (case, outcome.failure))
+    if evidence.leak is not None:
+        return Decision("refuted", None, covers, leak=evidence.leak)
     if evidence.skipped:
         return Decision("skipped", evidence.skipped, covers)
     if (stopped := first(_Is.STOPPED) or (None if passed else first(_Is.EXCUSED))) is not None:

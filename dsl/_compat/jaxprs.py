@@ -26,6 +26,12 @@ def equations(closed: Any) -> Iterator[Any]:
                         pending.append(opened(inner))
 
 
+def has_hidden_state(closed: Any) -> bool:
+    """Whether a value may pass from one equation to another other than as an operand."""
+    leaves = (e for e in equations(closed) if e.effects and e.primitive.name not in (*_CALLS, "scan", "while", "cond"))
+    return any(not equation.primitive.name.startswith("debug_") for equation in leaves)
+
+
 def callee_of(equation: Any) -> Any:
     """The jaxpr that an equation does no more than call, or None."""
     params = equation.params if equation.primitive.name in _CALLS else {}

@@ -14,6 +14,7 @@ from dsl._core.records import class_names, is_record_class
 from dsl._signatures.binding import Binder, Fault
 from dsl._signatures.namespace import Namespace
 from dsl._signatures.owners import Owner
+from dsl._signatures.promises import Promise
 from dsl._signatures.reading import Declared, deep_parts, read_record, read_type
 from dsl._signatures.shapes import parse_conditions
 from dsl._signatures.types import INT, ArrayType, CollectionType, OtherType, RecordType, Type
@@ -36,6 +37,7 @@ class Signature:
     """If the outermost decorator is ours, and so holds the others to the annotations: what it decorates."""
     added: frozenset[str] = frozenset()
     """The dimensions that `vmap` put in. The body knows nothing of them, and may use their names in its patterns."""
+    promises: tuple[Promise, ...] = ()
 
     @property
     def name(self) -> str:
@@ -90,6 +92,8 @@ class Signature:
 
     def validate(self) -> None:
         self.declared.validate({*(self.record.linkable if self.record else ()), *self.computed})
+        for promise in self.promises:
+            promise.validate(self.name, {*self.declared.names, *(self.record.names if self.record else ())})
 
     def arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Each parameter's value in a call."""

@@ -15,6 +15,7 @@ from dsl._core.precision import NeedsX64, Width, as_body, require_widened, setti
 from dsl._core.sizes import describe
 from dsl._core.tensor import TensorBase, set_array
 from dsl._ops import Tensor
+from dsl._signatures.promises import Names
 from dsl._signatures.reading import is_static
 from dsl._signatures.signature import Signature
 from dsl._signatures.types import FLOAT
@@ -33,26 +34,48 @@ _new = object.__new__
 
 @overload
 def jit(
-    function: Callable[P, R], /, *, where: str = "", prove: bool = True, donate: str | Sequence[str] = ()
+    function: Callable[P, R],
+    /,
+    *,
+    where: str = "",
+    prove: bool = True,
+    independent: Names = (),
+    causal: Names = (),
+    donate: str | Sequence[str] = (),
 ) -> Callable[P, R]: ...
 @overload
 def jit(
-    *, where: str = "", prove: bool = True, donate: str | Sequence[str] = ()
+    *,
+    where: str = "",
+    prove: bool = True,
+    independent: Names = (),
+    causal: Names = (),
+    donate: str | Sequence[str] = (),
 ) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
 @boundary
-def jit(function: Any = None, /, *, where: str = "", prove: bool = True, donate: str | Sequence[str] = ()) -> Any:
+def jit(
+    function: Any = None,
+    /,
+    *,
+    where: str = "",
+    prove: bool = True,
+    independent: Names = (),
+    causal: Names = (),
+    donate: str | Sequence[str] = (),
+) -> Any:
     """`typed` plus `jax.jit`. Parameters of type `int`, `bool`, `str`, `Literal` or `Callable` are static.
 
     Types are checked while JAX traces, so a call at shapes that were seen before pays nothing for them.
     `donate` names the parameters whose memory the result may take over; they cannot be used after the call.
     """
+    options: dict[str, Any] = {"where": where, "prove": prove, "independent": independent, "causal": causal}
     if function is None:
-        return functools.partial(jit, where=where, prove=prove, donate=donate)
+        return functools.partial(jit, donate=donate, **options)
     if isinstance(function, staticmethod | classmethod):
-        return type(function)(jit(function.__func__, where=where, prove=prove, donate=donate))
+        return type(function)(jit(function.__func__, donate=donate, **options))
     if isinstance(function, types.MethodType):
-        return types.MethodType(jit(function.__func__, where=where, prove=prove, donate=donate), function.__self__)
-    checked = typed(function, where=where, prove=prove)
+        return types.MethodType(jit(function.__func__, donate=donate, **options), function.__self__)
+    checked = typed(function, **options)
     getattr(checked, ATTRIBUTE).is_compiled = True
     return compile_typed(checked, donate)
 

@@ -13,6 +13,7 @@ from dsl._core.proof import state
 from dsl._core.records import class_names
 from dsl._signatures.decorators import is_ours
 from dsl._signatures.owners import find_owner
+from dsl._signatures.promises import Promise
 from dsl._signatures.signature import Signature, read_signature
 
 ATTRIBUTE = "__dsl_contract__"
@@ -47,6 +48,7 @@ class Contract:
         """The local names that string annotations use."""
         self.transforms: tuple[Any, ...] = (*(earlier.transforms if earlier else ()), *transforms)
         """What `vmap` and `grad` make of the signature that is written, innermost first."""
+        self.promises: tuple[Promise, ...] = ()
         self.checks_calls = True
         self.is_compiled: bool = earlier is not None and earlier.is_compiled
         self.wrapper: Any = None
@@ -74,6 +76,7 @@ class Contract:
             signature = read_signature(inspect.unwrap(self.function), self.where, owner, names)
             for transform in self.transforms:
                 signature = transform(signature)
+            signature = dataclasses.replace(signature, promises=self.promises)
             signature.validate()
             is_held = self._outer is self.function or is_ours(self._outer)
             self._signature = dataclasses.replace(

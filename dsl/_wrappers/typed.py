@@ -1,5 +1,6 @@
 """`@dsl.typed`, and `dsl.expect` inside its body."""
 
+import dataclasses
 import functools
 import inspect
 import types
@@ -14,6 +15,7 @@ from dsl._core.sizes import describe
 from dsl._signatures.binding import Binder
 from dsl._signatures.namespace import Namespace
 from dsl._signatures.owners import is_method
+from dsl._signatures.promises import Names, Promise, read_promises
 from dsl._signatures.shapes import parse_shape
 from dsl._signatures.signature import Signature, read_signature
 from dsl._signatures.types import ArrayType
@@ -27,23 +29,33 @@ R = TypeVar("R")
 
 
 @overload
-def typed(function: Callable[P, R], /, *, where: str = "", prove: bool = True) -> Callable[P, R]: ...
+def typed(
+    function: Callable[P, R], /, *, where: str = "", prove: bool = True, independent: Names = (), causal: Names = ()
+) -> Callable[P, R]: ...
 @overload
-def typed(*, where: str = "", prove: bool = True) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+def typed(
+    *, where: str = "", prove: bool = True, independent: Names = (), causal: Names = ()
+) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
 @boundary
-def typed(function: Any = None, /, *, where: str = "", prove: bool = True) -> Any:
+def typed(
+    function: Any = None, /, *, where: str = "", prove: bool = True, independent: Names = (), causal: Names = ()
+) -> Any:
     """Hold a function to its annotations: prove each family of calls at its first, and check every call.
 
     `where` states preconditions on sizes, such as `"d % heads == 0, seq <= max_seq"`. The proof assumes them and
     each call checks them. With `prove=False`, only calls are checked.
+
+    `independent="batch"` promises that the result at one position of that dimension depends on no other position of
+    it, and `causal="seq"` on no later one. Each takes a name or a tuple of names, and the proof includes them.
     """
+    options: dict[str, Any] = {"where": where, "prove": prove, "independent": independent, "causal": causal}
     if function is None:
-        return functools.partial(typed, where=where, prove=prove)
+        return functools.partial(typed, **options)
     if isinstance(function, staticmethod | classmethod):
-        return type(function)(typed(function.__func__, where=where, prove=prove))
+        return type(function)(typed(function.__func__, **options))
     if inspect.ismethod(function):
-        return types.MethodType(typed(function.__func__, where=where, prove=prove), function.__self__)
-    contract = make_contract("typed", function, where)
+        return types.MethodType(typed(function.__func__, **options), function.__self__)
+    contract = make_contract("typed", function, where, read_promises(independent, causal))
     calls = _Calls(contract, prove and not is_enclosed(function))
 
     @functools.wraps(function)
@@ -122,7 +134,7 @@ def _run_checked(signature: Signature, binder: Binder, args: tuple[Any, ...], kw
         state.scope = outer
 
 
-def make_contract(decorator: str, function: Any, where: str) -> Contract:
+def make_contract(decorator: str, function: Any, where: str, promises: tuple[Promise, ...]) -> Contract:
     inner = inspect.unwrap(function) if callable(function) else None
     if not inspect.isfunction(inner):
         repair = "; use `@dsl.record` for a class" if isinstance(function, type) else ""
@@ -131,9 +143,10 @@ def make_contract(decorator: str, function: Any, where: str) -> Contract:
     earlier = getattr(function, ATTRIBUTE, None)
     conditions = ", ".join(filter(None, (earlier.where, where))) if earlier and isinstance(where, str) else where
     contract = Contract(function, conditions, local_names(inner.__annotations__, user_frame()))
+    contract.promises = tuple(dict.fromkeys((*(earlier.promises if earlier else ()), *promises)))
     signature = read_signature(inner, conditions, None, contract.names)
     if not is_method(inner) and not signature.declared.unresolved and not contract.transforms:
-        signature.validate()
+        dataclasses.replace(signature, promises=contract.promises).validate()
     return contract
 
 

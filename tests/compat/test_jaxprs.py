@@ -2,8 +2,9 @@ import jax
 import jax.numpy as jnp
 import pytest
 from jax import lax
+from jax.experimental import io_callback
 
-from dsl._compat.jaxprs import callee_of, equations, frames_of, scan_counts
+from dsl._compat.jaxprs import callee_of, equations, frames_of, has_hidden_state, scan_counts
 
 
 def names(jaxpr):
@@ -52,3 +53,13 @@ def test_frames_stop_at_the_trace():
 
     assert function.__code__ in codes
     assert test_frames_stop_at_the_trace.__code__ not in codes
+
+
+def test_a_callback_may_keep_state_and_a_debugging_print_may_not():
+    def noted(x):
+        return x + io_callback(lambda: 0.0, jax.typeof(x))
+
+    def printed(x):
+        return jax.debug.print("{}", x)
+
+    assert [has_hidden_state(jax.make_jaxpr(jax.jit(f))(1.0)) for f in (noted, printed)] == [True, False]

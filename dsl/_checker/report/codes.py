@@ -14,11 +14,11 @@ from dsl._compat.frames import is_installed
 _ERRORS = """
 annotation argument-dtype argument-shape argument-type assertion axis branch-dtype branch-shape branch-type broadcast
 builder carry-dtype carry-shape carry-type checkpoint concat contraction cycle divisibility dtype dtype-mismatch
-dtype-set element empty expect export field-dtype field-shape field-type host-only index index-dtype key limit
-mapped-axis mask negative-size not-a-function not-a-tensor pattern pattern-name precondition ragged rank repeat
-reshape result-dtype result-shape result-type scalar scalar-dtype scalar-overflow shape shard signature size split
-square squeeze traced-float truth type value window x64
-tangent-dtype tangent-shape tangent-type tree-dtype tree-shape tree-type
+dtype-set element empty expect export field-dtype field-shape field-type host-only index index-dtype key leak limit
+mapped-axis mask negative-size not-a-function not-a-tensor pattern pattern-name precondition ragged rank repeat reshape
+result-dtype result-shape result-type scalar scalar-dtype scalar-overflow shape shard signature size split square
+squeeze traced-float truth type value window x64 tangent-dtype tangent-shape tangent-type tree-dtype tree-shape
+tree-type
 """
 _WARNINGS = """
 additive-mask boolean-sum constant-range einsum-index index-range integer-division integer-mask integer-not key-reuse

@@ -10,7 +10,7 @@ import jax
 from dsl._checker.case import Case, Sizes
 from dsl._checker.ir.sizing import Sizing
 from dsl._checker.ir.sources import user_codes
-from dsl._checker.outcome import Error, Failure, Kind, Outcome
+from dsl._checker.outcome import Error, Failure, Kind, Outcome, Proved
 from dsl._checker.report.places import place_of
 from dsl._checker.trace.blind_spots import blind_spot
 from dsl._checker.trace.path import SymbolicPath, TooManyBranches
@@ -92,7 +92,8 @@ class _Explorer:
 
     def _follow(self, path: SymbolicPath) -> list[tuple[Space, Sizes]]:
         """Trace one path, and return the sizes that remain."""
-        result = trace(self._subject, self._case, path, is_whole=self._lints_proofs)
+        has_promises = bool(self._subject.signature.promises)
+        result = trace(self._subject, self._case, path, is_whole=self._lints_proofs or has_promises)
         region, sizes = path.space.assume(*path.branches), path.space.complete(path.sample)
         gap, error = path.gap, result.error
         self._is_endless |= isinstance(result.exception, TooManyBranches)
@@ -106,6 +107,9 @@ class _Explorer:
                 self._record(result, sizes, region)
                 if self._lints_proofs:
                     self._keep(result, Sizing.symbolic(region, sizes, path.expression))
+                if has_promises:
+                    sizing = Sizing.symbolic(region, sizes, path.expression)
+                    self._outcome.proved.append(Proved(result.jaxpr, sizing, result.declared))
                 self._cross_check(path.sample, region, calls_jax)
                 return path.others
         elif not (gap and self._case.has_unknown_numbers):

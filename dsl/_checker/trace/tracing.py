@@ -14,12 +14,13 @@ import jax
 import jax.numpy as jnp
 
 from dsl._checker.case import Case, Inputs, Sizes
-from dsl._checker.outcome import Error
+from dsl._checker.outcome import Declaration, Error
 from dsl._checker.trace.calling import Progress, call_checked
 from dsl._checker.trace.deadline import deadline, memory_limit
 from dsl._checker.trace.errors import read_error
 from dsl._checker.trace.lemmas import Lemmas
 from dsl._checker.trace.path import SymbolicPath, TooManyBranches
+from dsl._checker.trace.results import declared_arrays
 from dsl._checker.trace.subject import Subject
 from dsl._compat.jaxprs import equations
 from dsl._compat.symbolic import active_path, watching
@@ -43,6 +44,9 @@ class Trace(Progress):
     claim: Expr | None = None
     """The path's last false claim when the error was raised. JAX's caches make others afterwards."""
     calls: list[Any] = dataclasses.field(default_factory=list)
+    declared: list[Declaration] = dataclasses.field(default_factory=list)
+    arguments: dict[int, str] = dataclasses.field(default_factory=dict)
+    """If the function has promises: the jaxpr's first results, and the path of each of its arguments."""
 
 
 def trace(
@@ -95,7 +99,11 @@ def _run(
                 built = {name: build(inputs) for name, build in case.arguments.items()}
                 with as_if_eager(built) if is_eager else contextlib.nullcontext():
                     value = call_checked(called, built, result, case.call.keywords if case.call else ())
-            return [leaf for leaf in jax.tree.leaves(value) if isinstance(leaf, jax.core.Tracer)]
+            given, returned = declared_arrays(signature, built, value) if signature.promises else ([], [])
+            result.declared = [declaration for declaration, _ in returned]
+            result.arguments = {i: x.path for x, array in given for i, own in enumerate(arrays) if array is own}
+            leaves = (leaf for leaf in jax.tree.leaves(value) if isinstance(leaf, jax.core.Tracer))
+            return [*(array for _, array in returned), *leaves]
         except (Exception, SystemExit, TooManyBranches) as exception:
             _note(subject, case, result, exception, arrays)
             return []

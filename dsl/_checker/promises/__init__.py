@@ -1,0 +1,77 @@
+"""Holding a function to `independent=` and `causal=`: a proof on each path, or else a replay."""
+
+import contextlib
+import os
+
+from dsl._checker.case import Case
+from dsl._checker.ir.flattening import flatten
+from dsl._checker.outcome import Attempts, Evidence, Proved
+from dsl._checker.promises.axes import Claim, claims
+from dsl._checker.promises.replaying import find_replay
+from dsl._checker.promises.wording import leak_error
+from dsl._checker.report.places import place_of
+from dsl._checker.trace.path import TooManyBranches
+from dsl._checker.trace.subject import Subject
+from dsl._compat.jaxprs import has_hidden_state
+from dsl._sizes.space import Space
+
+_SEARCHES = 4
+"""For each claim. Each compiles the function a few times, and later cases are much like the first."""
+
+
+class Promises:
+    """The promises of one check. What it finds goes into the evidence."""
+
+    def __init__(self, subject: Subject, evidence: Evidence) -> None:
+        self._subject, self._evidence = subject, evidence
+        self._searches: list[Claim] = []
+        self._idle = dict.fromkeys(subject.signature.promises)
+
+    def hold(self, attempts: Attempts) -> None:
+        for case, outcome in (attempt for attempt in attempts if not attempt.outcome.failure):
+            for claim in claims(self._subject.signature.promises, case):
+                regions = [case.space()] if outcome.gap and outcome.passed else []
+                for path in outcome.proved:
+                    if (gap := self._gap(claim, case, path)) is not None:
+                        self._evidence.gaps.append(f"`{claim.promise}` is not proved: {gap}")
+                        regions.append(path.sizing.space)
+                if case is attempts[-1].case and not case.guesses and not case.choices.apart:
+                    self._search(claim, case, regions)
+
+    def finish(self) -> None:
+        for promise in self._idle:
+            needs = f"an argument and a result that each have an axis `{promise.name}`"
+            self._evidence.gaps.append(f"`{promise}` says nothing without {needs}")
+
+    def _gap(self, claim: Claim, case: Case, path: Proved) -> str | None:
+        """Why a claim is not proved on a path."""
+        if (size := claim.unclear_axis(case, path.declared)) is not None:
+            return f"nothing says which position of `{claim.dimension}` an element of an axis `{size}` belongs to"
+        if claim.is_idle(case, path.declared):
+            return None
+        self._idle.pop(claim.promise, None)
+        if has_hidden_state(path.jaxpr):
+            return "values may pass through a mutable array or a callback"
+        from dsl._checker.analyses.dependence import Dependence  # it imports Z3, which is slow
+
+        # A primitive that a newer JAX has changed may cost the proof, but never make one.
+        tolerated = () if os.environ.get("DSL_STRICT_RULES") else (Exception,)
+        with contextlib.suppress(TooManyBranches, RecursionError, *tolerated):
+            graph = flatten(path.jaxpr, path.sizing, self._subject.code.co_filename)
+            arguments = zip(graph.nodes, case.arrays, strict=False)
+            sources = {node: axes for node, (shape, _) in arguments if (axes := claim.axes(shape))}
+            dependence = Dependence(graph, claim.promise.may_reach, sources)
+            for result, declaration in zip(graph.results, path.declared, strict=False):
+                if (axes := claim.axes(declaration.shape)) and not dependence.keeps_order(result, axes):
+                    sites = dependence.first_disorder(result).call.own_sites
+                    where = "".join(f" at {place_of(site)}" for site in sites[:1])
+                    return f"positions may mix{where}; a proof sees through masks of `-inf` and of 0, and no others"
+            return None
+        return "its trace cannot be read"
+
+    def _search(self, claim: Claim, case: Case, regions: list[Space]) -> None:
+        for region in regions:
+            if self._evidence.leak is None and self._searches.count(claim) < _SEARCHES:
+                self._searches.append(claim)
+                replay = find_replay(self._subject, case, claim, region)
+                self._evidence.leak = replay and leak_error(self._subject, replay)
