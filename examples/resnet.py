@@ -11,7 +11,7 @@ import importlib.util
 import sys
 import tempfile
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import jax
 import numpy as np
@@ -23,28 +23,9 @@ from dsl import Tensor, nn
 
 Conv = nn.Conv2d[dsl.f32]
 Linear = nn.Linear[dsl.f32]
+Norm = nn.BatchNorm[dsl.f32]
 OPTIMIZER: Any = optax.adam(1e-2)
 TOLERANCE = 1e-3
-
-
-@dsl.record
-class Norm:
-    """Batch normalisation by the stored statistics."""
-
-    scale: Float32[Tensor, "c"]
-    bias: Float32[Tensor, "c"]
-    mean: Float32[Tensor, "c"]
-    variance: Float32[Tensor, "c"]
-
-    torch_names: ClassVar = {
-        "weight": "scale",
-        "running_mean": "mean",
-        "running_var": "variance",
-        "num_batches_tracked": None,
-    }
-
-    def __call__(self, x: Float32[Tensor, "*batch c"]) -> Float32[Tensor, "*batch c"]:
-        return (x - self.mean) * dsl.rsqrt(self.variance + 1e-5) * self.scale + self.bias
 
 
 @dsl.record

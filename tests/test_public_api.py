@@ -39,7 +39,11 @@ PUBLIC = {
         uniform
     """,
     "dsl.tree": "cast combine map partition replace stack summary",
-    "dsl.nn": "Conv1d Conv2d Dropout Embedding LayerNorm Linear MLP MultiHeadAttention RMSNorm",
+    "dsl.nn": """
+        BatchNorm Conv1d Conv2d ConvTranspose1d ConvTranspose2d Dropout Embedding GRUCell GatedMLP GroupNorm
+        GroupedConv1d GroupedConv2d GroupedQueryAttention KVCache LSTMCell LayerNorm Linear MLP MultiHeadAttention
+        RMSNorm Rotary
+    """,
     "dsl.io": "BundleReader Checkpoint CheckpointError LampReader load open read_lamp save",
     "dsl.onnx": "Model ModelError backend load opset",
     "dsl.onnx.backend": "is_compatible prepare run_model run_node supports_device",

@@ -1,4 +1,4 @@
-"""Layers that are matrices: linear maps, tables of embeddings, and the MLP."""
+"""Layers that are matrices: linear maps, tables of embeddings, and MLPs."""
 
 import functools
 from collections.abc import Callable
@@ -81,8 +81,7 @@ class MLP(Generic[T]):
     activation: Activation = "gelu"
 
     def __post_init__(self) -> None:
-        if self.activation not in _ACTIVATIONS:
-            raise ValueError(f"MLP has no activation {self.activation!r}; choose one of {', '.join(_ACTIVATIONS)}")
+        _require_activation(self.activation)
 
     @classmethod
     @dsl.typed(prove=False)
@@ -105,3 +104,45 @@ class MLP(Generic[T]):
     @dsl.typed(prove=False)
     def __call__(self, x: Shaped[Tensor[T], "*batch d_in"]) -> Shaped[Tensor[T], "*batch d_out"]:
         return self.down(_ACTIVATIONS[self.activation](self.up(x)))
+
+
+@dsl.record
+class GatedMLP(Generic[T]):
+    """`down(activation(gate(x)) * up(x))`. With "silu" it is SwiGLU, and with "gelu" GEGLU."""
+
+    gate: Annotated[Linear[T], dsl.dims(d_in="d_in", d_out="hidden")]
+    up: Annotated[Linear[T], dsl.dims(d_in="d_in", d_out="hidden")]
+    down: Annotated[Linear[T], dsl.dims(d_in="hidden", d_out="d_out")]
+    activation: Activation = "silu"
+
+    torch_names: ClassVar = {"gate_proj": "gate", "up_proj": "up", "down_proj": "down"}
+
+    def __post_init__(self) -> None:
+        _require_activation(self.activation)
+
+    @classmethod
+    @dsl.typed(prove=False)
+    def init(
+        cls: "type[GatedMLP[Any]]",
+        key: PRNGKeyArray,
+        d_in: int,
+        hidden: int,
+        d_out: int,
+        *,
+        activation: Activation = "silu",
+        bias: bool = False,
+        dtype: type[D] = DEFAULT_DTYPE,
+    ) -> "GatedMLP[D]":
+        """Three layers as `Linear.init` makes them."""
+        maps = zip(dsl.random.split(key, 3), ((d_in, hidden), (d_in, hidden), (hidden, d_out)), strict=True)
+        gate, up, down = (Linear.init(part, *shape, bias=bias, dtype=dtype) for part, shape in maps)
+        return cls(gate, up, down, activation)
+
+    @dsl.typed(prove=False)
+    def __call__(self, x: Shaped[Tensor[T], "*batch d_in"]) -> Shaped[Tensor[T], "*batch d_out"]:
+        return self.down(_ACTIVATIONS[self.activation](self.gate(x)) * self.up(x))
+
+
+def _require_activation(name: Activation) -> None:
+    if name not in _ACTIVATIONS:
+        raise ValueError(f"there is no activation {name!r}; choose one of {', '.join(_ACTIVATIONS)}")

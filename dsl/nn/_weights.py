@@ -22,3 +22,8 @@ def lecun_normal(key: PRNGKeyArray, fan_in: int, fan_out: int, dtype: type[D]) -
     """Normal weights of variance `1 / fan_in`, with which a layer keeps its input's variance."""
     deviation: float = max(fan_in, 1) ** -0.5
     return dsl.random.normal(key, (fan_in, fan_out), dtype) * deviation
+
+
+def widened(x: Shaped[Tensor[D], "*shape"]) -> Shaped[Tensor[Any], "*shape"]:
+    """16-bit floats as f32, for statistics and angles, which they are too coarse for."""
+    return x.astype(dsl.f32) if x.dtype.itemsize == 2 else x

@@ -1,6 +1,7 @@
 import ast
 import importlib
 import inspect
+import re
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,7 @@ def functions():
         for node in ast.parse(file.read_text()).body:
             if isinstance(node, ast.FunctionDef):
                 yield getattr(module, node.name)
-            elif isinstance(node, ast.ClassDef):
+            elif isinstance(node, ast.ClassDef) and node.name in nn.__all__:  # a base is proved through these
                 methods = (method.name for method in node.body if isinstance(method, ast.FunctionDef))
                 yield from (getattr(getattr(module, node.name), name) for name in methods)
 
@@ -27,8 +28,8 @@ def test_every_function_is_proved_with_no_warning(function):
     report = dsl.check(function)
 
     assert (report.verdict, report.diagnostics) == ("proved", []), report
-    if "[T]" in inspect.getsource(function):
-        assert sorted(report.covers["T"]) == ["bf16", "f16", "f32", "f64"]
+    for variable in set(re.findall(r"\[([TD])\]", inspect.getsource(function))):
+        assert sorted(report.covers[variable]) == ["bf16", "f16", "f32", "f64"]
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.name)

@@ -106,6 +106,10 @@ def scan(
 
 @overload
 def while_loop(
+    condition: Callable[[Tensor[Any]], Tensor[bool_]], body: Callable[[Tensor[Any]], Tensor[Any]], init: complex
+) -> Tensor[Any]: ...
+@overload
+def while_loop(
     condition: Callable[[Carry], Tensor[bool_]], body: Callable[[Carry], Carry], init: WithNumbers
 ) -> Carry: ...
 @overload
