@@ -3,19 +3,24 @@
 import importlib as _importlib
 import typing as _typing
 
-from dsl import random, tree
+from dsl import fft, linalg, random, special, tree
 from dsl._core.records import buffer, dims
 from dsl._core.spellings import no_attribute as _no_attribute
 from dsl._ops import Tensor
 from dsl._ops.building import tensor
 from dsl._ops.creation import arange, eye, full, full_like, linspace, meshgrid, ones, ones_like, zeros, zeros_like
 from dsl._ops.declare import operator
+from dsl._ops.dtypes import finfo, iinfo, isdtype
+from dsl._ops.layout.finding import nonzero, unique_all, unique_counts, unique_inverse, unique_values
 from dsl._ops.layout.gathering import dynamic_slice, dynamic_update_slice, one_hot, scatter, take, take_along_axis
 from dsl._ops.layout.joining import concat, concat_from_sequence, split, split_to_sequence, stack, unstack
 from dsl._ops.layout.moving import flip, pad, repeat, roll, tile, translate, tril, triu
 from dsl._ops.layout.permutation import Permutation
+from dsl._ops.layout.segments import segment_max, segment_min, segment_sum
 from dsl._ops.layout.shaping import (
     astype,
+    broadcast_arrays,
+    broadcast_shapes,
     broadcast_to,
     expand_dims,
     matrix_transpose,
@@ -37,6 +42,7 @@ from dsl._ops.math.arithmetic import (
     minimum,
     multiply,
     negative,
+    nextafter,
     positive,
     pow,
     reciprocal,
@@ -46,6 +52,7 @@ from dsl._ops.math.arithmetic import (
     subtract,
 )
 from dsl._ops.math.comparison import clip, equal, greater, greater_equal, less, less_equal, not_equal, where
+from dsl._ops.math.differences import diff
 from dsl._ops.math.linalg import (
     cholesky,
     det,
@@ -74,7 +81,7 @@ from dsl._ops.math.logic import (
 )
 from dsl._ops.math.products import matmul, outer, tensordot, vecdot
 from dsl._ops.math.reductions import all, any, argmax, argmin, count_nonzero, logsumexp, max, mean, min, std, var
-from dsl._ops.math.sorting import argsort, searchsorted, sort, top_k
+from dsl._ops.math.sorting import argsort, isin, searchsorted, sort, top_k
 from dsl._ops.math.totals import cumulative_prod, cumulative_sum, prod, sum
 from dsl._ops.math.unary import (
     acos,
@@ -102,6 +109,7 @@ from dsl._ops.math.unary import (
     real,
     round,
     rsqrt,
+    signbit,
     sin,
     sinh,
     sqrt,
@@ -197,6 +205,10 @@ __all__ = [  # noqa: RUF022
     "qr", "real", "reciprocal", "remainder", "round", "rsqrt", "searchsorted", "sign", "sin", "sinh", "slogdet",
     "solve", "solve_triangular", "sort", "sqrt", "square", "std", "stop_gradient", "subtract", "sum", "svd", "tan",
     "tanh", "tensordot", "top_k", "trace", "trunc", "var", "vecdot", "vector_norm", "where",
+    "diff", "fft", "linalg", "nextafter", "segment_max", "segment_min", "segment_sum", "signbit", "special",
+    # Sets, and questions about shapes and dtypes
+    "isin", "nonzero", "unique_all", "unique_counts", "unique_inverse", "unique_values",
+    "broadcast_arrays", "broadcast_shapes", "finfo", "iinfo", "isdtype",
     # Patterns and neural networks
     "attention", "avg_pool", "binary_cross_entropy", "conv", "conv_transpose", "cross_entropy", "einsum", "elu", "gelu",
     "group_norm", "layer_norm", "leaky_relu", "log_sigmoid", "log_softmax", "max_pool", "rearrange", "relu", "resize",

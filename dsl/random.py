@@ -5,7 +5,6 @@ values, so `split` it for each draw. Arguments have the names and the order of `
 """
 
 import math
-from collections.abc import Callable
 from typing import Any, overload
 
 import jax
@@ -15,10 +14,24 @@ from jax import lax
 
 from dsl._core.frames import boundary
 from dsl._core.precision import is_traced
-from dsl._core.sizes import describe, is_size, is_symbolic, max_size, show_shape, surely_equal
+from dsl._core.sizes import describe, is_size, is_symbolic, max_size
 from dsl._ops.axes import resolve_axis
-from dsl._ops.creation import Shape, read_shape, read_size, read_value, result_dtype
+from dsl._ops.creation import Shape, read_shape, read_size, result_dtype
 from dsl._ops.declare import operator
+from dsl._ops.drawing.arguments import check_key, draw, read_parameter, require_fit, require_values, working
+from dsl._ops.drawing.continuous import (
+    beta,
+    cauchy,
+    chisquare,
+    dirichlet,
+    gamma,
+    laplace,
+    logistic,
+    lognormal,
+    multivariate_normal,
+    t,
+)
+from dsl._ops.drawing.counts import binomial, poisson
 from dsl._ops.math.sorting import searchsorted
 from dsl._ops.tensor import Tensor
 from dsl._ops.variables import Axis, E, F, I, NumpyDType
@@ -26,16 +39,28 @@ from typeclasses import DTypeError, Floating, Integral, ShapeError, bool_, f32, 
 
 __all__ = [
     "bernoulli",
+    "beta",
+    "binomial",
     "categorical",
+    "cauchy",
+    "chisquare",
     "choice",
+    "dirichlet",
     "exponential",
     "fold_in",
+    "gamma",
     "gumbel",
     "key",
+    "laplace",
+    "logistic",
+    "lognormal",
+    "multivariate_normal",
     "normal",
     "permutation",
+    "poisson",
     "randint",
     "split",
+    "t",
     "truncated_normal",
     "uniform",
 ]
@@ -57,14 +82,14 @@ def split(key: jax.Array, num: Shape = 2) -> jax.Array:
 
     >>> first, second = split(key(0))
     """
-    _check_key("split", key)
+    check_key("split", key)
     return jax.random.split(key, read_shape("split", num))
 
 
 @boundary
 def fold_in(key: jax.Array, data: int | Tensor[Integral]) -> jax.Array:
     """A new key for each `data` from 0 to `2**32 - 1`, such as the number of a step."""
-    _check_key("fold_in", key)
+    check_key("fold_in", key)
     return jax.random.fold_in(key, _read_number("fold_in", "data", data, 32))
 
 
@@ -81,7 +106,7 @@ def normal(key: jax.Array, shape: Shape = (), dtype: type[F] | NumpyDType | None
     dsl.ShapeError: normal needs one key, but got a batch of keys of shape [4]
       = take one, as in `keys[0]`, or `vmap` over them
     """
-    return _draw("normal", jax.random.normal, key, shape, dtype)
+    return draw("normal", jax.random.normal, key, shape, dtype)
 
 
 @overload
@@ -91,7 +116,7 @@ def gumbel(key: jax.Array, shape: Shape = (), dtype: type[F] | NumpyDType = ...)
 @operator
 def gumbel(key: jax.Array, shape: Shape = (), dtype: type[F] | NumpyDType | None = None) -> Tensor[F]:
     """Gumbel values with location 0 and scale 1."""
-    return _draw("gumbel", jax.random.gumbel, key, shape, dtype)
+    return draw("gumbel", jax.random.gumbel, key, shape, dtype)
 
 
 @overload
@@ -101,7 +126,7 @@ def exponential(key: jax.Array, shape: Shape = (), dtype: type[F] | NumpyDType =
 @operator
 def exponential(key: jax.Array, shape: Shape = (), dtype: type[F] | NumpyDType | None = None) -> Tensor[F]:
     """Exponential values with mean 1."""
-    return _draw("exponential", jax.random.exponential, key, shape, dtype)
+    return draw("exponential", jax.random.exponential, key, shape, dtype)
 
 
 @operator
@@ -113,12 +138,12 @@ def uniform(
     maxval: Tensor[F] | float = 1.0,
 ) -> Tensor[F]:
     """Uniform values from `minval` up to but not including `maxval`, f32 by default."""
-    _check_key("uniform", key)
+    check_key("uniform", key)
     shape, result = read_shape("uniform", shape), result_dtype("uniform", dtype, f32, minval=minval, maxval=maxval)
     low, high = _read_interval("uniform", shape, result, minval=minval, maxval=maxval)
     if any(isinstance(bound, np.ndarray) and np.isinf(bound) for bound in (low, high)):
         raise ValueError(f"uniform needs finite bounds, but got {minval} and {maxval}")
-    work = _working(result)
+    work = working(result)
     values = jax.random.uniform(key, shape, work, low.astype(work), high.astype(work)).astype(result)
     # Rounding can reach the upper bound.
     return Tensor(jnp.where(values < high, values, _next_after(high, low)))
@@ -134,12 +159,12 @@ def truncated_normal(
 ) -> Tensor[F]:
     """Standard normal values, given that they lie between `lower` and `upper`; f32 by default."""
     name = "truncated_normal"
-    _check_key(name, key)
+    check_key(name, key)
     shape, result = read_shape(name, shape), result_dtype(name, dtype, f32, lower=lower, upper=upper)
     low, high = (
-        bound.astype(_working(result)) for bound in _read_interval(name, shape, result, lower=lower, upper=upper)
+        bound.astype(working(result)) for bound in _read_interval(name, shape, result, lower=lower, upper=upper)
     )
-    return Tensor(jax.random.truncated_normal(key, low, high, shape, _working(result)).astype(result))
+    return Tensor(jax.random.truncated_normal(key, low, high, shape, working(result)).astype(result))
 
 
 @operator
@@ -151,14 +176,14 @@ def randint(
     dtype: type[I] | NumpyDType | None = None,
 ) -> Tensor[I]:
     """Uniform integers from `minval` up to but not including `maxval`, i32 by default."""
-    _check_key("randint", key)
+    check_key("randint", key)
     shape, result = read_shape("randint", shape), result_dtype("randint", dtype, i32, minval=minval, maxval=maxval)
     limits, work = jnp.iinfo(result), result if result.itemsize >= 4 else i32.dtype
     if not (isinstance(maxval, int | np.integer) and maxval == limits.max + 1):
         low, high = _read_interval("randint", shape, result, minval=minval, maxval=maxval)
         return Tensor(jax.random.randint(key, shape, low.astype(work), high.astype(work), work).astype(result))
     # The dtype cannot hold this `maxval`, so draw one lower, or take plain bits for the whole range.
-    low = jnp.asarray(_read_parameter("randint", "minval", minval, shape, result))
+    low = jnp.asarray(read_parameter("randint", "minval", minval, shape, result))
     lower = jax.random.randint(key, shape, (low - 1).astype(work), np.array(limits.max, work), work).astype(result)
     bits = jax.random.bits(key, shape, np.dtype(f"u{result.itemsize}"))
     return Tensor(jnp.where(low == np.array(limits.min, result), lax.bitcast_convert_type(bits, result), lower + 1))
@@ -167,13 +192,11 @@ def randint(
 @operator
 def bernoulli(key: jax.Array, p: Tensor[Floating] | float = 0.5, shape: Shape | None = None) -> Tensor[bool_]:
     """True with probability `p`. The shape is that of `p` by default."""
-    _check_key("bernoulli", key)
+    check_key("bernoulli", key)
     shape = getattr(p, "shape", ()) if shape is None else read_shape("bernoulli", shape)
     dtype = result_dtype("bernoulli", None, f32, p=p)
-    chance = _read_parameter("bernoulli", "p", p, shape, dtype).astype(_working(dtype))
-    if not is_traced(chance) and not ((np.asarray(chance) >= 0) & (np.asarray(chance) <= 1)).all():
-        found = f"{describe(p)} has other values" if isinstance(p, Tensor) else f"it is {p}"
-        raise ValueError(f"bernoulli needs p to be from 0 to 1, but {found}")
+    chance = read_parameter("bernoulli", "p", p, shape, dtype).astype(working(dtype))
+    require_values("bernoulli", "p", p, chance, "from 0 to 1", lambda p: (p >= 0) & (p <= 1))
     return Tensor(jax.random.uniform(key, shape, chance.dtype) < chance)
 
 
@@ -183,13 +206,13 @@ def categorical(key: jax.Array, logits: Tensor[Floating], axis: Axis = -1, shape
 
     The result has the other axes of `logits`. For several draws, give a `shape` that ends in those axes.
     """
-    _check_key("categorical", key)
-    scores = jnp.moveaxis(logits.array, resolve_axis("categorical", logits, axis), -1).astype(_working(logits.dtype))
+    check_key("categorical", key)
+    scores = jnp.moveaxis(logits.array, resolve_axis("categorical", logits, axis), -1).astype(working(logits.dtype))
     *batch, classes = scores.shape
     if classes < 1:
         raise ShapeError(f"categorical needs at least one class, but logits is {describe(logits)}", code="empty")
     shape = tuple(batch) if shape is None else read_shape("categorical", shape)
-    _require_fit("categorical", "the other axes of logits", tuple(batch), shape)
+    require_fit("categorical", "the other axes of logits", tuple(batch), shape)
     noise = jax.random.gumbel(key, (*shape, classes), scores.dtype)
     return Tensor(lax.argmax(noise + jnp.broadcast_to(scores, noise.shape), len(shape), np.int32))
 
@@ -201,7 +224,7 @@ def permutation(key: jax.Array, x: Tensor[E], axis: Axis = 0) -> Tensor[E]: ...
 @operator
 def permutation(key: jax.Array, x: Tensor[E] | int, axis: Axis = 0) -> Tensor[E]:
     """`x` shuffled along an axis, or for an int the numbers below it in a random order."""
-    _check_key("permutation", key)
+    check_key("permutation", key)
     if not isinstance(x, Tensor):
         return Tensor(_shuffled(key, read_size("permutation", "x", x)))
     along = resolve_axis("permutation", x, axis)
@@ -221,7 +244,7 @@ def choice(
 
     `shape` takes the place of the axis. Without `replace`, nothing is drawn twice.
     """
-    _check_key("choice", key)
+    check_key("choice", key)
     shape = read_shape("choice", shape)
     along = resolve_axis("choice", a, axis) if isinstance(a, Tensor) else 0
     size, count = a.shape[along] if isinstance(a, Tensor) else read_size("choice", "a", a), math.prod(shape)
@@ -236,26 +259,11 @@ def choice(
     elif p is None:
         drawn = _shuffled(key, size)
     else:
-        weights = p.array.astype(_working(p.dtype))
+        weights = p.array.astype(working(p.dtype))
         drawn = _weighted(key, weights, shape) if replace else _weighted_order(key, weights)
     if not replace:
         drawn = drawn.at[lax.iota(np.int32, count)].get(mode="clip").reshape(shape)
     return Tensor(jnp.take(a.array, drawn, along, mode="clip") if isinstance(a, Tensor) else drawn)
-
-
-def _check_key(name: str, key: Any) -> None:
-    shape = None
-    if isinstance(key, jax.Array | np.ndarray):
-        if jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
-            shape = key.shape
-        elif key.dtype == np.uint32 and key.ndim and any(surely_equal(key.shape[-1], words) for words in (2, 4)):
-            shape = key.shape[:-1]
-    if shape is None:
-        repair = f"make one with `dsl.random.key({key if type(key) is int else 'seed'})`, and pass it first"
-        raise DTypeError(f"{name} needs a random key, but got {describe(key)}", repair, code="key")
-    if shape:
-        summary = f"{name} needs one key, but got a batch of keys of shape {show_shape(shape)}"
-        raise ShapeError(summary, "take one, as in `keys[0]`, or `vmap` over them", code="key")
 
 
 def _read_number(name: str, label: str, value: Any, bits: int) -> Any:
@@ -275,36 +283,8 @@ def _read_number(name: str, label: str, value: Any, bits: int) -> Any:
     return number.astype(np.uint64 if bits == number.dtype.itemsize * 8 == 64 else np.uint32)
 
 
-def _working(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Drawn directly, 16-bit floats would take few distinct values and have no tails."""
-    return dtype if dtype.itemsize >= 4 else f32.dtype
-
-
-def _draw(name: str, sample: Callable[..., jax.Array], key: jax.Array, shape: Shape, dtype: Any) -> Tensor[Any]:
-    _check_key(name, key)
-    result = result_dtype(name, dtype, f32)
-    return Tensor(sample(key, read_shape(name, shape), _working(result)).astype(result))
-
-
-def _require_fit(name: str, label: str, inner: tuple[int, ...], shape: tuple[int, ...]) -> None:
-    pairs = zip(inner[::-1], shape[::-1], strict=False)
-    if len(inner) > len(shape) or any(not surely_equal(a, 1) and a != b and a != 1 for a, b in pairs):
-        raise ShapeError(
-            f"{name} cannot broadcast {label}, {show_shape(inner)}, to the shape {show_shape(shape)}",
-            f"pass a `shape` that ends in {show_shape(inner)}",
-            code="broadcast",
-        )
-
-
-def _read_parameter(name: str, label: str, value: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-    if not isinstance(value, Tensor):
-        return read_value(name, label, value, dtype)
-    _require_fit(name, label, value.shape, shape)
-    return lax.expand_dims(value.array, range(len(shape) - value.ndim))
-
-
 def _read_interval(name: str, shape: tuple[int, ...], dtype: np.dtype[Any], **bounds: Any) -> tuple[Any, Any]:
-    low, high = (_read_parameter(name, label, value, shape, dtype) for label, value in bounds.items())
+    low, high = (read_parameter(name, label, value, shape, dtype) for label, value in bounds.items())
     first, second = bounds.values()
     if is_size(first) and is_size(second):
         is_empty = first >= second

@@ -14,16 +14,19 @@ from typeclasses._sets import set_name
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 SECTIONS = {
     "Creation": ["building", "creation"],
-    "Random": ["random"],
+    "Random": ["random", "continuous", "counts"],
     "Arithmetic": ["arithmetic"],
     "Functions of one element": ["unary"],
+    "Special functions": ["special"],
     "Comparison and logic": ["comparison", "logic"],
-    "Reductions and scans": ["reductions", "totals"],
-    "Sorting": ["sorting"],
+    "Reductions and scans": ["reductions", "totals", "differences", "segments"],
+    "Sorting and searching": ["sorting"],
+    "Results whose size depends on values": ["finding"],
     "Products": ["products"],
     "Patterns": ["operators"],
-    "Linear algebra": ["linalg"],
-    "Shapes and dtypes": ["shaping"],
+    "Linear algebra": ["linalg", "matrices"],
+    "Fourier transforms": ["fourier"],
+    "Shapes and dtypes": ["shaping", "dtypes"],
     "Joining and splitting": ["joining"],
     "Moving elements": ["moving"],
     "Gathering and scattering": ["gathering"],
@@ -33,6 +36,17 @@ SECTIONS = {
     "Convolution, pooling and resizing": ["convolution", "pooling", "resizing"],
 }
 """Each section, and the modules that it covers."""
+
+PREFACES = {
+    "Special functions": "`dsl.special` also has `erf` and `logsumexp`.",
+    "Results whose size depends on values": (
+        "These read their operand, so they do not work under `jit`, and a function that calls one is not proved."
+    ),
+    "Linear algebra": (
+        "`dsl.linalg` has each of these, with its own `trace`. It also has `matmul`, `matrix_transpose`, `outer`,\n"
+        "`tensordot` and `vecdot`."
+    ),
+}
 
 INTRODUCTION = """\
 # Operators
@@ -62,7 +76,10 @@ _UNIONS = {
 
 def public_functions() -> dict[str, Callable[..., Any]]:
     found = {name: getattr(dsl, name) for name in dsl.__all__}
-    found |= {f"random.{name}": getattr(dsl.random, name) for name in dsl.random.__all__}
+    for part in ("fft", "linalg", "random", "special"):
+        module = getattr(dsl, part)
+        named = {name: getattr(module, name) for name in module.__all__}
+        found |= {f"{part}.{name}": value for name, value in named.items() if found.get(name) is not value}
     homes = ("dsl._ops.", "dsl.random")
     return {
         name: value
@@ -100,7 +117,8 @@ def reference() -> str:
     parts = [INTRODUCTION.rstrip()]
     for title, functions in sections.items():
         rows = [row(name, function) for name, function in functions.items()]
-        parts += [f"## {title}", "\n".join(["| Operator | Dtypes | Meaning |", "| --- | --- | --- |", *rows])]
+        table = "\n".join(["| Operator | Dtypes | Meaning |", "| --- | --- | --- |", *rows])
+        parts += [f"## {title}", *([PREFACES[title]] if title in PREFACES else []), table]
     return "\n\n".join(parts) + "\n"
 
 

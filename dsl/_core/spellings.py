@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from types import FunctionType, ModuleType
 
 _GROUPS = {
-    "`dsl.tensor(data)`": "array asarray from_numpy",
+    "`dsl.tensor(data)`": "array asarray from_numpy from_dlpack",
     "`dsl.concat(tensors, axis)`": "concatenate cat hstack vstack append",
     "`dsl.cumulative_sum(x, axis)`": "cumsum",
     "`dsl.cumulative_prod(x, axis)`": "cumprod",
@@ -19,7 +19,10 @@ _GROUPS = {
     "`dsl.vector_norm(x)`": "norm",
     "`dsl.diagonal(x)` to read a diagonal, or `dsl.eye(n) * x` to make one": "diag",
     "`dsl.eye(n)`": "identity",
-    "the operator on `dsl` itself, as in `dsl.solve(a, b)`": "linalg lax",
+    "the operator on `dsl` itself, as in `dsl.exp(x)`": "lax",
+    "`dsl.unique_values(x)`": "unique",
+    "`dsl.special.gammaln(x)`": "lgamma",
+    "`dsl.linalg.expm(x)`": "matrix_exp",
     "`dsl.permute_dims(x, axes)`, or `x.mT` for the last two axes": "transpose permute swapaxes",
     "`dsl.expand_dims(x, axis)` or `x[:, None]`": "unsqueeze newaxis",
     "`dsl.broadcast_to(x, shape)`": "expand expand_as",
@@ -77,6 +80,13 @@ def no_attribute(owner: object, subject: str, name: str, exported: Iterable[str]
         summary += f"; write {_SPELLINGS[name]}"
     elif not name.startswith("_") and name in exported:
         summary += f"; it is a function, `dsl.{name}(x, ...)`"
+    elif isinstance(owner, ModuleType) and (part := _part_with(owner, name)):
+        summary += f"; write `dsl.{part}.{name}`"
     elif isinstance(owner, ModuleType) and (close := difflib.get_close_matches(name, exported, 1, 0.8)):
         summary += f"; did you mean `dsl.{close[0]}`?"
     return AttributeError(summary, name=name, obj=owner)
+
+
+def _part_with(package: ModuleType, name: str) -> str | None:
+    parts = ("fft", "linalg", "special", "random")
+    return next((part for part in parts if name in getattr(vars(package).get(part), "__all__", ())), None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, overload
 
@@ -44,7 +45,7 @@ class Tensor(TensorBase, Generic[Element_co]):
         def __getattr__(self, name):
             if name == "__jax_array__":
                 host.refuse_jax(self)
-            operators = (op.name for op in declare.OPERATORS if op.kernel.__module__.startswith("dsl._ops"))
+            operators = (op.name for op in declare.OPERATORS if op.name in vars(sys.modules["dsl"]))
             raise no_attribute(self, "a tensor", name, operators)
 
     @property
@@ -63,6 +64,23 @@ class Tensor(TensorBase, Generic[Element_co]):
     def mT(self) -> Tensor[Element_co]:
         """The tensor with its last two axes swapped."""
         return shaping.matrix_transpose(self)
+
+    @property
+    def device(self) -> Any:
+        """The JAX device, or the sharding over several. None for strings, and while the tensor is being traced."""
+        return devices.device_of(self)
+
+    @boundary
+    def to_device(self, device: Any, /, *, stream: None = None) -> Tensor[Element_co]:
+        """The tensor on a JAX device, or under a sharding."""
+        if stream is not None:
+            raise ValueError("to_device takes no stream: JAX orders its own transfers")
+        return devices.moved(self, device)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        from dsl import _array_api
+
+        return _array_api.of_version(api_version)
 
     @boundary
     def astype(self, dtype: type[E] | NumpyDType) -> Tensor[E]:
@@ -204,8 +222,11 @@ class Tensor(TensorBase, Generic[Element_co]):
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
         return host.call_numpy(function, args, kwargs)
 
-    def __dlpack__(self, **options: Any) -> Any:
-        return host.dlpack_source(self).__dlpack__(**options)
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: Any = None
+    ) -> Any:
+        version = max_version if max_version and max_version[0] else None  # every 0.x has one layout; JAX refuses some
+        return host.dlpack_source(self).__dlpack__(stream=stream, max_version=version, dl_device=dl_device, copy=copy)
 
     def __dlpack_device__(self) -> Any:
         return host.dlpack_source(self).__dlpack_device__()
@@ -315,7 +336,7 @@ def _is_comparable(other: object) -> bool:
 jax.tree_util.register_dataclass(Tensor, data_fields=["array"], meta_fields=[])
 
 # The one import cycle: methods call operators, and operators' signatures need `Tensor`.
-from dsl._ops import declare, display, host, mapping, notebook  # noqa: E402
+from dsl._ops import declare, devices, display, host, mapping, notebook  # noqa: E402
 from dsl._ops.layout import arguments, indexing, moving, raw, selection, shaping  # noqa: E402
 from dsl._ops.math import arithmetic, comparison, logic, products, reductions, totals  # noqa: E402
 

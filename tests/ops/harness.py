@@ -325,7 +325,7 @@ def _result_dtype(case, variant, oracle_dtype):
         return declared.dtype
     first = next(iter(variant.values()), dsl.f32).dtype
     if _is_inexact(oracle_dtype) and _is_inexact(first):
-        return first if oracle_dtype.kind == "c" else jnp.finfo(first).dtype
+        return np.result_type(first, np.complex64) if oracle_dtype.kind == "c" else jnp.finfo(first).dtype
     return element_of(oracle_dtype).dtype
 
 

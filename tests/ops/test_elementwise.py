@@ -45,7 +45,7 @@ def with_halves(array):
 
 CASES = [
     *map(binary, ["add", "subtract", "multiply", "divide", "floor_divide", "remainder", "maximum", "minimum"]),
-    *map(binary, ["logaddexp", "atan2", "hypot", "copysign"]),
+    *map(binary, ["logaddexp", "atan2", "hypot", "copysign", "nextafter"]),
     Case(dsl.pow, np.pow, T("a b", low=1, high=5), T("b", low=0, high=4), returns="a b"),
     Case(dsl.pow, np.pow, T("a b"), 3, dtypes=f32 | i32),
     Case(dsl.pow, np.pow, T("a b"), -2, dtypes=f32),
@@ -66,7 +66,7 @@ CASES = [
     unary("rsqrt", lambda x: 1 / np.sqrt(x), low=0.1, high=9),
     unary("erf", np.vectorize(math.erf)),
     *[unary(name, then=with_halves) for name in ["floor", "ceil", "round", "trunc"]],
-    *[unary(name, then=with_special_values) for name in ["isnan", "isinf", "isfinite"]],
+    *[unary(name, then=with_special_values) for name in ["isnan", "isinf", "isfinite", "signbit"]],
     unary("stop_gradient", lambda x: x),
     Case(dsl.where, np.where, T("a 1"), T("a b"), T("b"), returns="a b"),
     Case(dsl.where, np.where, T("a b", dtype=bool), T("a b"), -math.inf, dtypes=dsl.f16),

@@ -63,6 +63,8 @@ CASES = [
     Case(dsl.broadcast_to, np.broadcast_to, T("a 1"), (3, Size("a"), 4), returns="3 a 4"),
     Case(dsl.astype, lambda x, dtype: x.astype(dtype.dtype), T("a b"), dsl.i16, returns="a b", **F32),
     Case(dsl.concat, np.concatenate, [T("a c"), T("b c")], returns="a+b c"),
+    Case(dsl.concat, np.concatenate, [T("a c"), T("b"), T("")], axis=None, dtypes=dsl.f32, returns="a*c+b+1"),
+    Case(dsl.broadcast_arrays, np.broadcast_arrays, T("a 1"), T("b"), returns=("a b", "a b")),
     Case(dsl.stack, np.stack, [T("a b"), T("a b")], axis=-1, returns="a b 2"),
     Case(dsl.concat_from_sequence, np.concatenate, [T("a b"), T("a c")], axis=-1, returns="a b+c"),
     Case(dsl.unstack, np.unstack, T("a 2"), axis=1, returns=("a", "a")),

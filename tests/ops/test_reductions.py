@@ -63,6 +63,15 @@ CASES = [
     Case(dsl.argsort, argsort, T("a e", low=0, high=3), descending=True, dtypes=i32),
     Case(dsl.top_k, top_k, T("a c"), 3, where="c >= 3", returns=("a 3", "a 3")),
     Case(dsl.top_k, top_k, T("c b"), Size("c - 1"), 0, dtypes=f32, where="c >= 2", returns=("c-1 b", "c-1 b")),
+    Case(
+        dsl.searchsorted,
+        np.searchsorted,
+        T("e", then=lambda x: -np.sort(x)),
+        T("b"),
+        sorter=T("e", 0, "e", then=lambda order: np.sort(order)[::-1]),
+        dtypes=dsl.f32,
+        returns="b",
+    ),
     Case(dsl.searchsorted, np.searchsorted, T("e", then=np.sort), T("a b"), returns="a b"),
     Case(dsl.searchsorted, np.searchsorted, T("e", 0, 3, then=np.sort), 1, side="right", dtypes=i32, returns=""),
 ]

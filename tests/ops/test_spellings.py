@@ -8,7 +8,12 @@ from dsl._core.spellings import _SPELLINGS
 
 @pytest.mark.parametrize(
     ("name", "advice"),
-    [("cumsum", "dsl.cumulative_sum"), ("float32", "dsl.f32"), ("sofmax", "did you mean `dsl.softmax`")],
+    [
+        ("cumsum", "dsl.cumulative_sum"),
+        ("float32", "dsl.f32"),
+        ("pinv", "dsl.linalg.pinv"),
+        ("sofmax", "did you mean `dsl.softmax`"),
+    ],
 )
 def test_a_name_that_dsl_lacks_leads_to_ours(name, advice):
     with pytest.raises(AttributeError, match=re.escape(advice)):

@@ -19,12 +19,15 @@ from typeclasses import DTypeError, ShapeError, i32, i64
 
 
 @operator
-def concat(tensors: Sequence[Tensor[E]], /, axis: Axis = 0) -> Tensor[E]:
-    """Join tensors along an axis that they have. Their other axes must agree.
+def concat(tensors: Sequence[Tensor[E]], /, axis: Axis | None = 0) -> Tensor[E]:
+    """Join tensors along an axis that they have. Their other axes must agree. With `axis=None`, each is flattened.
 
     >>> dsl.concat([dsl.tensor([1, 2]), dsl.tensor([3])]).tolist()
     [1, 2, 3]
     """
+    if axis is None:
+        _first("concat", tensors)
+        return _concat("concat", [Tensor(lax.reshape(x.array, (x.size,))) for x in tensors], 0)
     return _concat("concat", tensors, axis)
 
 
@@ -137,13 +140,13 @@ def _unstack(array: Any, axis: int) -> list[Any]:
 
 def _concat(name: str, tensors: Sequence[Tensor[E]], axis: Axis) -> Tensor[E]:
     along = resolve_axis(name, _first(name, tensors), axis)
-    _require_agreement(name, tensors, along)
+    require_agreement(name, tensors, along)
     return Tensor(concatenate([tensor.array for tensor in tensors], along))
 
 
 def _stack(name: str, tensors: Sequence[Tensor[E]], axis: Axis) -> Tensor[E]:
     along = position(name, _first(name, tensors), axis, new_axes=1)
-    _require_agreement(name, tensors, None)
+    require_agreement(name, tensors, None)
     arrays = [tensor.array for tensor in tensors]
     groups = range(0, len(arrays), MOST_PIECES)
     return Tensor(concatenate([jnp.stack(arrays[first : first + MOST_PIECES], along) for first in groups], along))
@@ -157,7 +160,7 @@ def _first(name: str, tensors: Sequence[Tensor[E]]) -> Tensor[E]:
     return tensors[0]
 
 
-def _require_agreement(name: str, tensors: Sequence[Tensor[E]], free_axis: int | None) -> None:
+def require_agreement(name: str, tensors: Sequence[Tensor[E]], free_axis: int | None) -> None:
     shape = tensors[0].shape
     for index, tensor in enumerate(tensors):
         if tensor.ndim != len(shape):

@@ -5,7 +5,8 @@ from typing import Any
 
 from jax import lax
 
-from dsl._core.sizes import describe, show_shape
+from dsl._core.frames import boundary
+from dsl._core.sizes import describe, show_shape, surely_equal
 from dsl._ops.axes import countable, position, resolve_axes
 from dsl._ops.declare import operator
 from dsl._ops.layout.arguments import count, read_ints, read_sizes, require_fits
@@ -110,6 +111,41 @@ def broadcast_to(x: Tensor[E], /, shape: int | Sequence[int]) -> Tensor[E]:
     sizes = countable("broadcast_to", read_sizes("broadcast_to", "a size", shape))
     require_fits("broadcast_to", "x", x, sizes)
     return Tensor(lax.broadcast_in_dim(x.array, sizes, tuple(range(len(sizes) - x.ndim, len(sizes)))))
+
+
+@boundary
+def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
+    """The shape that all of `shapes` broadcast to by NumPy's rule, under which any axis of size 1 stretches."""
+    return _common_shape("broadcast_shapes", [read_sizes("broadcast_shapes", "a size", shape) for shape in shapes])
+
+
+@operator
+@reads_strings
+def broadcast_arrays(*xs: Tensor[Any]) -> tuple[Tensor[Any], ...]:
+    """Each tensor at the shape that `broadcast_shapes` gives. The dtypes may differ.
+
+    >>> [x.shape for x in dsl.broadcast_arrays(dsl.ones(3), dsl.ones((2, 1)))]
+    [(2, 3), (2, 3)]
+    """
+    shape = _common_shape("broadcast_arrays", [x.shape for x in xs])
+    return tuple(broadcast_to(x, shape) for x in xs)
+
+
+def _common_shape(name: str, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+    common = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(common) - len(shape)):
+            have = common[axis]
+            if surely_equal(have, 1):
+                common[axis] = size
+            elif not surely_equal(size, 1) and size != have and size != 1:
+                if have != 1:
+                    summary = (
+                        f"{name} cannot broadcast {' with '.join(map(show_shape, shapes))}: `{have}` meets `{size}`"
+                    )
+                    raise ShapeError(summary, code="broadcast")
+                common[axis] = size
+    return tuple(common)
 
 
 @operator

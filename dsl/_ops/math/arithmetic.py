@@ -12,6 +12,7 @@ from jax import lax
 from dsl._core.sizes import describe, is_size, is_symbolic
 from dsl._ops.declare import compiled, operator, reads_integers, repair
 from dsl._ops.halves import widen_half
+from dsl._ops.math.limits import floored_quotient, floored_remainder
 from dsl._ops.operands import operands
 from dsl._ops.tensor import Tensor
 from dsl._ops.variables import F, N, Ordered, R, Scalar, X
@@ -23,6 +24,7 @@ _multiply = compiled(jnp.multiply)
 _negative = compiled(jnp.negative)
 _maximum = compiled(jnp.maximum)
 _minimum = compiled(jnp.minimum)
+_sign = compiled(lambda x: jnp.sign(x) if x.dtype.kind in "iu" else jnp.where(x == 0, 0, jnp.sign(x)))  # never -0.0
 
 _MOST_FACTORS = 32
 """Multiplying a float out loses a bit with each doubling of the exponent."""
@@ -66,14 +68,14 @@ def floor_divide(x1: Tensor[R] | Scalar, x2: Tensor[R] | Scalar, /) -> Tensor[R]
 
     An integer divisor of 0 is a `ZeroDivisionError`. If it is traced, the result is 0, as in NumPy.
     """
-    return checked_division("floor_divide", jnp.floor_divide, x1, x2)
+    return checked_division("floor_divide", floored_quotient, x1, x2)
 
 
 @operator
 @reads_integers
 def remainder(x1: Tensor[R] | Scalar, x2: Tensor[R] | Scalar, /) -> Tensor[R]:
     """The remainder of `floor_divide`, with the sign of `x2`: `x1 % x2`. A divisor of 0 is treated as there."""
-    return checked_division("remainder", jnp.remainder, x1, x2)
+    return checked_division("remainder", floored_remainder, x1, x2)
 
 
 def checked_division(name: str, division: Callable[[Any, Any], jax.Array], x1: Any, x2: Any) -> Tensor[Any]:
@@ -175,7 +177,7 @@ def abs(x: Tensor[Numeric], /) -> Tensor[Any]:
 @operator
 def sign(x: Tensor[N], /) -> Tensor[N]:
     """-1, 0 or 1 by the sign of each element, and `x / abs(x)` for a complex one."""
-    return Tensor(jnp.sign(x.array))
+    return Tensor(_sign(x.array))
 
 
 @operator
@@ -224,3 +226,9 @@ def hypot(x1: Tensor[F] | Scalar, x2: Tensor[F] | Scalar, /) -> Tensor[F]:
 def copysign(x1: Tensor[F] | Scalar, x2: Tensor[F] | Scalar, /) -> Tensor[F]:
     """The magnitude of `x1` with the sign of `x2`."""
     return Tensor(jnp.copysign(*operands("copysign", x1, x2)))
+
+
+@operator
+def nextafter(x1: Tensor[F] | Scalar, x2: Tensor[F] | Scalar, /) -> Tensor[F]:
+    """The float next to `x1` in the direction of `x2`."""
+    return Tensor(jnp.nextafter(*operands("nextafter", x1, x2)))

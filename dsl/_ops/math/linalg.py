@@ -57,7 +57,7 @@ def trace(x: Tensor[Numeric], /, *, dtype: type[N] | NumpyDType | None = None) -
     Traceback (most recent call last):
     dsl.ShapeError: trace needs square matrices, but x is i32[2 3]
     """
-    _require_square("trace", x)
+    require_square("trace", x)
     total = total_dtype("trace", x, dtype)
     # JAX widens integers unless it is given a dtype, and sums 16-bit floats in 32 bits only if it is not.
     return Tensor(jnp.trace(x.array.astype(total), axis1=-2, axis2=-1, dtype=total if total.kind in "iu" else None))
@@ -66,7 +66,7 @@ def trace(x: Tensor[Numeric], /, *, dtype: type[N] | NumpyDType | None = None) -
 @operator
 def diagonal(x: Tensor[E], /, *, offset: int = 0) -> Tensor[E]:
     """The diagonal of each matrix: the main one, or the one `offset` places above it."""
-    _require_matrices("diagonal", x)
+    require_matrices("diagonal", x)
     if not is_size(offset):
         raise TypeError(f"diagonal needs an int for offset, but got {describe(offset)}")
     if not any(map(is_symbolic, (*x.shape[-2:], offset))):
@@ -125,23 +125,38 @@ def _solve_triangular(matrix: jax.Array, target: jax.Array, upper: bool) -> jax.
 
 
 @operator
+def cho_solve(x1: Tensor[Factorable], x2: Tensor[Factorable], /, *, upper: bool = False) -> Tensor[Factorable]:
+    """As `solve`, given in `x1` the factor that `cholesky` returns with the same `upper`."""
+    _require_system("cho_solve", x1, x2)
+    return Tensor(_cho_solve(x1.array, x2.array, upper))
+
+
+@functools.partial(jax.jit, static_argnums=2, inline=True)
+def _cho_solve(factor: jax.Array, target: jax.Array, upper: bool) -> jax.Array:
+    lower = factor.conj().mT if upper else factor
+    halfway = _solve_triangular(lower, target[:, None] if target.ndim == 1 else target, False)
+    solution: jax.Array = _solve_triangular(lower.conj().mT, halfway, True)
+    return solution.squeeze(-1) if target.ndim == 1 else solution
+
+
+@operator
 def inv(x: Tensor[Factorable], /) -> Tensor[Factorable]:
     """The inverse of each square matrix. A singular matrix gives infinities or NaN."""
-    _require_square("inv", x)
+    require_square("inv", x)
     return Tensor(jnp.linalg.inv(x.array))
 
 
 @operator
 def cholesky(x: Tensor[Factorable], /, *, upper: bool = False) -> Tensor[Factorable]:
     """The triangular factor of each Hermitian matrix, or NaN if the matrix is not positive definite."""
-    _require_square("cholesky", x)
+    require_square("cholesky", x)
     return Tensor(jnp.linalg.cholesky(x.array, upper=upper))
 
 
 @operator
 def svd(x: Tensor[Factorable], /, *, full_matrices: bool = True) -> SVD[Factorable]:
     """The singular value decomposition `U, S, Vh`. `S` is real, descending; `full_matrices` makes the rest square."""
-    _require_matrices("svd", x)
+    require_matrices("svd", x)
     return SVD(*map(Tensor, _svd(x.array, full_matrices=full_matrices)))
 
 
@@ -151,7 +166,7 @@ _svd = compiled(lax.linalg.svd, "full_matrices")
 @operator
 def qr(x: Tensor[Factorable], /, *, mode: Literal["reduced", "complete"] = "reduced") -> QR[Factorable]:
     """The factors `Q`, with orthonormal columns, and `R`, upper triangular. The complete `Q` is square."""
-    _require_matrices("qr", x)
+    require_matrices("qr", x)
     if mode not in ("reduced", "complete"):
         raise ValueError(f"qr needs mode to be 'reduced' or 'complete', but got {mode!r}")
     return QR(*map(Tensor, jnp.linalg.qr(x.array, mode=mode)))
@@ -160,36 +175,36 @@ def qr(x: Tensor[Factorable], /, *, mode: Literal["reduced", "complete"] = "redu
 @operator
 def eigh(x: Tensor[Factorable], /) -> Eigh[Factorable]:
     """The real `eigenvalues` of each Hermitian matrix, ascending, and its `eigenvectors`, as columns."""
-    _require_square("eigh", x)
+    require_square("eigh", x)
     return Eigh(*map(Tensor, jnp.linalg.eigh(x.array)))
 
 
 @operator
 def det(x: Tensor[Factorable], /) -> Tensor[Factorable]:
     """The determinant of each square matrix."""
-    _require_square("det", x)
+    require_square("det", x)
     return Tensor(jnp.linalg.det(x.array))
 
 
 @operator
 def slogdet(x: Tensor[Factorable], /) -> Slogdet[Factorable]:
     """The `sign` of each determinant and `logabsdet`, the logarithm of its magnitude, without overflow."""
-    _require_square("slogdet", x)
+    require_square("slogdet", x)
     return Slogdet(*map(Tensor, jnp.linalg.slogdet(x.array)))
 
 
-def _require_matrices(name: str, x: Tensor) -> None:
+def require_matrices(name: str, x: Tensor) -> None:
     if x.ndim < 2:
         raise ShapeError(f"{name} needs a matrix or a stack of them, but x is {describe(x)}", code="rank")
 
 
-def _require_square(name: str, x: Tensor, parameter: str = "x") -> None:
+def require_square(name: str, x: Tensor, parameter: str = "x") -> None:
     if x.ndim < 2 or x.shape[-2] != x.shape[-1]:
         raise ShapeError(f"{name} needs square matrices, but {parameter} is {describe(x)}", code="square")
 
 
 def _require_system(name: str, x1: Tensor, x2: Tensor) -> None:
-    _require_square(name, x1, "x1")
+    require_square(name, x1, "x1")
     if x2.ndim == 0:
         raise ShapeError(f"{name} needs a vector or matrices for x2, but it is {describe(x2)}", code="rank")
     size, rows = x1.shape[-1], x2.shape[-2 if x2.ndim > 1 else 0]

@@ -1,12 +1,15 @@
 """Products of vectors, matrices and tensors."""
 
+import functools
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 
 from dsl._core.sizes import describe, surely_equal
 from dsl._ops.axes import resolve_axes, resolve_axis
 from dsl._ops.declare import compiled, operator
+from dsl._ops.halves import widen_half
 from dsl._ops.math.spelling import matmul_operands
 from dsl._ops.operands import broadcast_shape
 from dsl._ops.tensor import Tensor
@@ -43,13 +46,21 @@ def vecdot(x1: Tensor[N], x2: Tensor[N], /, axis: Axis = -1) -> Tensor[N]:
 
     `axis` is an axis of the operand of higher rank, and the other operand lines up with its trailing axes.
     """
-    wider = x1 if x1.ndim >= x2.ndim else x2
-    from_end = resolve_axis("vecdot", wider, axis) - wider.ndim
-    if min(x1.ndim, x2.ndim) < -from_end:
-        raise ShapeError(f"vecdot needs axis {from_end} in both {describe(x1)} and {describe(x2)}", code="axis")
+    from_end = _shared_axis("vecdot", x1, x2, axis)
     _require_contraction("vecdot", x1, x2, from_end, from_end)
     broadcast_shape("vecdot", x1, x2)
     return Tensor(_vecdot(x1.array, x2.array, axis=from_end))
+
+
+@operator
+def cross(x1: Tensor[N], x2: Tensor[N], /, axis: Axis = -1) -> Tensor[N]:
+    """The cross product of the vectors of size 3 along `axis`, which is read as in `vecdot`. The others broadcast."""
+    from_end = _shared_axis("cross", x1, x2, axis)
+    if x1.shape[from_end] != 3 or x2.shape[from_end] != 3:
+        summary = f"cross needs vectors of size 3 along axis {from_end}, but got {describe(x1)} and {describe(x2)}"
+        raise ShapeError(summary, code="size")
+    broadcast_shape("cross", x1, x2)
+    return Tensor(_cross(x1.array, x2.array, from_end))
 
 
 @operator
@@ -85,6 +96,21 @@ def tensordot(
 
 _vecdot = compiled(jnp.vecdot, "axis")
 _tensordot = compiled(jnp.tensordot, "axes")
+
+
+@functools.partial(jax.jit, static_argnums=2, inline=True)
+def _cross(a: jax.Array, b: jax.Array, axis: int) -> jax.Array:
+    left, right = jnp.broadcast_arrays(widen_half(a), widen_half(b))
+    return jnp.cross(left, right, axis=axis).astype(a.dtype)
+
+
+def _shared_axis(name: str, x1: Tensor, x2: Tensor, axis: Axis) -> int:
+    """An axis of the operand of higher rank that the other has too, counted from the end."""
+    wider = x1 if x1.ndim >= x2.ndim else x2
+    from_end = resolve_axis(name, wider, axis) - wider.ndim
+    if min(x1.ndim, x2.ndim) < -from_end:
+        raise ShapeError(f"{name} needs axis {from_end} in both {describe(x1)} and {describe(x2)}", code="axis")
+    return from_end
 
 
 def _require_contraction(name: str, x1: Tensor, x2: Tensor, axis1: int, axis2: int) -> None:

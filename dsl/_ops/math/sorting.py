@@ -11,10 +11,13 @@ from jax import lax
 from dsl._core.sizes import describe, is_size, is_symbolic
 from dsl._ops.axes import resolve_axis
 from dsl._ops.declare import operator
-from dsl._ops.operands import scalar
+from dsl._ops.operands import operand_list, scalar
 from dsl._ops.tensor import Tensor
-from dsl._ops.variables import Axis, Ordered, R, Scalar
-from typeclasses import ShapeError, i32
+from dsl._ops.variables import Axis, E, Ordered, R, Scalar
+from typeclasses import Integral, ShapeError, bool_, i32
+
+_MOST_COMPARED = 64
+"""For more candidates than this, `isin` sorts them."""
 
 
 class TopK(NamedTuple, Generic[R]):
@@ -82,8 +85,17 @@ def _extremes(array: jax.Array, k: int, axis: int, largest: bool) -> tuple[jax.A
 
 
 @operator
-def searchsorted(x1: Tensor[R], x2: Tensor[R] | Scalar, /, *, side: Literal["left", "right"] = "left") -> Tensor[i32]:
+def searchsorted(
+    x1: Tensor[R],
+    x2: Tensor[R] | Scalar,
+    /,
+    *,
+    side: Literal["left", "right"] = "left",
+    sorter: Tensor[Integral] | None = None,
+) -> Tensor[i32]:
     """Where each element of `x2` would go in the sorted vector `x1`: to the left or right of any equal ones.
+
+    If `x1` is not sorted, pass its `argsort` as `sorter`.
 
     >>> dsl.searchsorted(dsl.tensor([10, 20, 30]), dsl.tensor([5, 20, 35])).tolist()
     [0, 1, 3]
@@ -92,6 +104,13 @@ def searchsorted(x1: Tensor[R], x2: Tensor[R] | Scalar, /, *, side: Literal["lef
         raise ShapeError(f"searchsorted searches a vector, but x1 is {describe(x1)}", code="rank")
     if side not in ("left", "right"):
         raise ValueError(f"searchsorted needs side to be 'left' or 'right', but got {side!r}")
+    if sorter is not None:
+        if sorter.ndim != 1 or sorter.shape[0] != x1.shape[0]:
+            summary = (
+                f"searchsorted needs an index for each element of {describe(x1)}, but sorter is {describe(sorter)}"
+            )
+            raise ShapeError(summary, code="size")
+        x1 = x1[sorter]
     sought = x2.array if isinstance(x2, Tensor) else scalar("searchsorted", x2, x1.dtype)
     if is_symbolic(x1.shape[0]):  # bisection needs to know its number of steps
         return Tensor(_count_before(x1.array, sought, side))
@@ -106,3 +125,29 @@ def _count_before(ordered: jax.Array, sought: jax.Array, side: str) -> jax.Array
     else:
         before = (ordered <= sought) | jnp.isnan(sought)
     return jnp.sum(before, -1, jnp.int32)
+
+
+@operator
+def isin(
+    x1: Tensor[E] | Scalar | str | bytes, x2: Tensor[E] | Scalar | str | bytes, /, *, invert: bool = False
+) -> Tensor[bool_]:
+    """Whether each element of `x1` equals some element of `x2`, or with `invert`, none. It has the shape of `x1`.
+
+    >>> dsl.isin(dsl.tensor([1, 2, 3]), dsl.tensor([3, 1])).tolist()
+    [True, False, True]
+    """
+    if isinstance(x1, Tensor) and isinstance(x2, Tensor):
+        sought, candidates = x1.array, x2.array
+    else:
+        sought, candidates = operand_list("isin", x1, x2)
+    found = _is_among(sought, candidates)
+    return Tensor(~found if invert else found)
+
+
+@functools.partial(jax.jit, inline=True)
+def _is_among(sought: jax.Array, candidates: jax.Array) -> jax.Array:
+    if any(map(is_symbolic, candidates.shape)) or candidates.size <= _MOST_COMPARED or candidates.dtype.kind == "c":
+        spread = lax.broadcast_in_dim(sought, (*sought.shape, *candidates.shape), range(sought.ndim))
+        return (spread == jnp.broadcast_to(candidates, spread.shape)).any(tuple(range(sought.ndim, spread.ndim)))
+    ordered = jnp.sort(candidates.ravel())
+    return jnp.take(ordered, jnp.searchsorted(ordered, sought), mode="clip") == sought

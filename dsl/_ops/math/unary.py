@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from dsl._ops.declare import compiled, operator
+from dsl._ops.math.limits import with_limits
 from dsl._ops.tensor import Tensor
 from dsl._ops.variables import E, F, N, R, X
 from typeclasses import Numeric, bool_, c64, c128, f32, f64
@@ -14,25 +15,25 @@ from typeclasses import Numeric, bool_, c64, c128, f32, f64
 @operator
 def exp(x: Tensor[X], /) -> Tensor[X]:
     """e to the power of each element."""
-    return Tensor(jnp.exp(x.array))
+    return Tensor(with_limits("exp", x.array))
 
 
 @operator
 def expm1(x: Tensor[X], /) -> Tensor[X]:
     """`exp(x) - 1`, accurate near zero."""
-    return Tensor(jnp.expm1(x.array))
+    return Tensor(with_limits("expm1", x.array))
 
 
 @operator
 def log(x: Tensor[X], /) -> Tensor[X]:
     """The natural logarithm."""
-    return Tensor(jnp.log(x.array))
+    return Tensor(with_limits("log", x.array))
 
 
 @operator
 def log1p(x: Tensor[X], /) -> Tensor[X]:
     """`log(1 + x)`, accurate near zero."""
-    return Tensor(jnp.log1p(x.array))
+    return Tensor(with_limits("log1p", x.array))
 
 
 @operator
@@ -50,7 +51,7 @@ def log10(x: Tensor[X], /) -> Tensor[X]:
 @operator
 def sqrt(x: Tensor[X], /) -> Tensor[X]:
     """The square root."""
-    return Tensor(jnp.sqrt(x.array))
+    return Tensor(with_limits("sqrt", x.array))
 
 
 @operator
@@ -62,73 +63,73 @@ def rsqrt(x: Tensor[X], /) -> Tensor[X]:
 @operator
 def sin(x: Tensor[X], /) -> Tensor[X]:
     """The sine of an angle in radians."""
-    return Tensor(jnp.sin(x.array))
+    return Tensor(with_limits("sin", x.array))
 
 
 @operator
 def cos(x: Tensor[X], /) -> Tensor[X]:
     """The cosine of an angle in radians."""
-    return Tensor(jnp.cos(x.array))
+    return Tensor(with_limits("cos", x.array))
 
 
 @operator
 def tan(x: Tensor[X], /) -> Tensor[X]:
     """The tangent of an angle in radians."""
-    return Tensor(jnp.tan(x.array))
+    return Tensor(with_limits("tan", x.array))
 
 
 @operator
 def asin(x: Tensor[X], /) -> Tensor[X]:
     """The inverse sine, in radians."""
-    return Tensor(jnp.asin(x.array))
+    return Tensor(with_limits("asin", x.array))
 
 
 @operator
 def acos(x: Tensor[X], /) -> Tensor[X]:
     """The inverse cosine, in radians."""
-    return Tensor(jnp.acos(x.array))
+    return Tensor(with_limits("acos", x.array))
 
 
 @operator
 def atan(x: Tensor[X], /) -> Tensor[X]:
     """The inverse tangent, in radians."""
-    return Tensor(jnp.atan(x.array))
+    return Tensor(with_limits("atan", x.array))
 
 
 @operator
 def sinh(x: Tensor[X], /) -> Tensor[X]:
     """The hyperbolic sine."""
-    return Tensor(jnp.sinh(x.array))
+    return Tensor(with_limits("sinh", x.array))
 
 
 @operator
 def cosh(x: Tensor[X], /) -> Tensor[X]:
     """The hyperbolic cosine."""
-    return Tensor(jnp.cosh(x.array))
+    return Tensor(with_limits("cosh", x.array))
 
 
 @operator
 def tanh(x: Tensor[X], /) -> Tensor[X]:
     """The hyperbolic tangent."""
-    return Tensor(jnp.tanh(x.array))
+    return Tensor(with_limits("tanh", x.array))
 
 
 @operator
 def asinh(x: Tensor[X], /) -> Tensor[X]:
     """The inverse hyperbolic sine."""
-    return Tensor(jnp.asinh(x.array))
+    return Tensor(with_limits("asinh", x.array))
 
 
 @operator
 def acosh(x: Tensor[X], /) -> Tensor[X]:
     """The inverse hyperbolic cosine."""
-    return Tensor(jnp.acosh(x.array))
+    return Tensor(with_limits("acosh", x.array))
 
 
 @operator
 def atanh(x: Tensor[X], /) -> Tensor[X]:
     """The inverse hyperbolic tangent."""
-    return Tensor(jnp.atanh(x.array))
+    return Tensor(with_limits("atanh", x.array))
 
 
 @operator
@@ -177,6 +178,12 @@ def isinf(x: Tensor[N], /) -> Tensor[bool_]:
 def isfinite(x: Tensor[N], /) -> Tensor[bool_]:
     """Whether each element is neither NaN nor infinite."""
     return Tensor(jnp.isfinite(x.array))
+
+
+@operator
+def signbit(x: Tensor[F], /) -> Tensor[bool_]:
+    """Whether each element has its sign bit set, as -0.0 does."""
+    return Tensor(jnp.signbit(x.array))
 
 
 @overload

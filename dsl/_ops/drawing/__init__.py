@@ -1,0 +1,1 @@
+"""Random draws. `dsl.random` has the keys and the basic distributions."""

@@ -1,0 +1,61 @@
+"""Linear algebra, under the names of the array API standard's `linalg` extension, and a few of SciPy's."""
+
+from dsl._ops.layout.shaping import matrix_transpose
+from dsl._ops.math.linalg import (
+    cho_solve,
+    cholesky,
+    det,
+    diagonal,
+    eigh,
+    inv,
+    qr,
+    slogdet,
+    solve,
+    solve_triangular,
+    svd,
+    vector_norm,
+)
+from dsl._ops.math.matrices import (
+    eig,
+    eigvals,
+    eigvalsh,
+    expm,
+    matrix_norm,
+    matrix_power,
+    matrix_rank,
+    pinv,
+    svdvals,
+    trace,
+)
+from dsl._ops.math.products import cross, matmul, outer, tensordot, vecdot
+
+__all__ = [
+    "cho_solve",
+    "cholesky",
+    "cross",
+    "det",
+    "diagonal",
+    "eig",
+    "eigh",
+    "eigvals",
+    "eigvalsh",
+    "expm",
+    "inv",
+    "matmul",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "matrix_transpose",
+    "outer",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "solve_triangular",
+    "svd",
+    "svdvals",
+    "tensordot",
+    "trace",
+    "vecdot",
+    "vector_norm",
+]

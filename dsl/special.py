@@ -1,0 +1,53 @@
+"""Special functions, under SciPy's names."""
+
+from dsl._ops.math.reductions import logsumexp
+from dsl._ops.math.special import (
+    betainc,
+    betaln,
+    digamma,
+    erfc,
+    erfinv,
+    gamma,
+    gammainc,
+    gammaincc,
+    gammaln,
+    i0,
+    i0e,
+    i1,
+    i1e,
+    log_ndtr,
+    logit,
+    ndtr,
+    ndtri,
+    sinc,
+    xlog1py,
+    xlogy,
+    zeta,
+)
+from dsl._ops.math.unary import erf
+
+__all__ = [
+    "betainc",
+    "betaln",
+    "digamma",
+    "erf",
+    "erfc",
+    "erfinv",
+    "gamma",
+    "gammainc",
+    "gammaincc",
+    "gammaln",
+    "i0",
+    "i0e",
+    "i1",
+    "i1e",
+    "log_ndtr",
+    "logit",
+    "logsumexp",
+    "ndtr",
+    "ndtri",
+    "sinc",
+    "xlog1py",
+    "xlogy",
+    "zeta",
+]
