@@ -22,7 +22,7 @@ def has_values(x: TensorBase) -> bool:
 
 def show(x: TensorBase) -> str:
     array = x.array
-    if not (hasattr(array, "shape") and hasattr(array, "dtype")):
+    if isinstance(array, TensorBase) or not (hasattr(array, "shape") and hasattr(array, "dtype")):
         return f"Tensor({array!r})"  # JAX and Equinox put any object in a leaf's place
     if not has_values(x):
         is_deleted = isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer) and array.is_deleted()

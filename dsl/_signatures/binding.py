@@ -249,20 +249,26 @@ class Binder:
 
     def _sources(self, names: Sequence[str], other: Any = None) -> tuple[str, ...]:
         """Where each name got its size. In a proof a name is its own size, which needs no saying."""
-
-        def text(size: Any) -> str:
-            return show_shape(size) if isinstance(size, tuple) else str(size)
-
-        here = "" if other is None else f", but here it is {text(other)}"
-        told = [name for name in names if text(self.sizes[name]) != name]
+        here = "" if other is None else f", but here it is {_show_size(other)}"
+        told = [name for name in names if _show_size(self.sizes[name]) != name]
         origins = {name: f", from {self._origins[name]}" if name in self._origins else "" for name in told}
-        return tuple(f"`{name}` is {text(self.sizes[name])}{origins[name]}{here}" for name in told)
+        return tuple(f"`{name}` is {_show_size(self.sizes[name])}{origins[name]}{here}" for name in told)
 
     def _fault(self, kind: Literal["shape", "dtype"], place: _Place, *notes: str) -> None:
         found = place.found
         if kind == "shape" and place.variable is not None and any(map(is_symbolic, place.value.shape)):
             found = place.declared.dtype_text + show_shape(place.value.shape)
-        self.faults.append(Fault(kind, place.path, str(place.declared), found, notes))
+        declared = str(place.declared)
+        if kind == "shape" and "[" in found and declared.partition("[")[2] == found.partition("[")[2]:
+            # The caller has dimensions of the same names, and the two shapes would read alike.
+            names = (name for axis in place.declared.axes if axis.size is not None for name in names_in(axis.size))
+            others = {name: _show_size(self.sizes[name]) for name in names if name in self.sizes}
+            declared += "".join(f", with {name}={size}" for name, size in others.items() if size != name)
+        self.faults.append(Fault(kind, place.path, declared, found, notes))
+
+
+def _show_size(size: Any) -> str:
+    return show_shape(size) if isinstance(size, tuple) else str(size)
 
 
 def _count_axes(rank: int) -> str:

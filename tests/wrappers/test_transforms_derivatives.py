@@ -133,6 +133,17 @@ def test_custom_vjp_gives_its_own_gradient_under_other_transforms(inner):
     assert_same(dsl.vmap(dsl.grad(loss))(dsl.stack([x, -x]), 0.25), np.stack([expected, -expected]))
 
 
+@pytest.mark.parametrize("inner", [lambda f: f, dsl.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("dtype", [dsl.f32, dsl.f64])
+def test_custom_vjp_gives_a_gradient_for_a_python_float(inner, dtype):
+    scale = dsl.custom_vjp(lambda x, s: x * s)
+    scale.defvjp(lambda x, s: (x * s, (x, s)), lambda kept, g: (g * kept[1], 10 * (g * kept[0]).sum()))
+    loss = inner(lambda x, s: scale(x, s).sum())
+
+    assert dsl.grad(loss)(x.astype(dtype), 2.0).tolist() == [2, 2, 2]
+    assert float(dsl.grad(loss, 1)(x.astype(dtype), 2.0)) == pytest.approx(10 * X.sum(), rel=1e-5)
+
+
 def test_custom_vjp_takes_records_residuals_and_none():
     @dsl.custom_vjp
     def apply(layer, x, i):

@@ -69,6 +69,15 @@ def test_associative_scan_hands_out_slices_that_keep_the_axis():
     np.testing.assert_allclose(found["sum"], DATA.T.cumsum(-1), rtol=1e-5)
 
 
+def test_associative_scan_takes_a_function_of_records_under_vmap():
+    def compose(first, second):
+        return dsl.nn.Linear(first.weight @ second.weight)
+
+    found = dsl.associative_scan(dsl.vmap(compose), dsl.vmap(dsl.nn.Linear)(dsl.tensor(DATA)))
+
+    np.testing.assert_allclose(found.weight[-1], np.linalg.multi_dot(DATA), atol=1e-6)
+
+
 @pytest.mark.parametrize("reverse", [False, True])
 def test_associative_scan_has_the_same_values_at_a_symbolic_length(reverse):
     def products(array):

@@ -222,3 +222,14 @@ def test_the_command_checks_a_function_and_its_transforms_apart(tmp_path):
 
     verdicts = {report["name"]: report["verdict"] for report in json.loads(run.stdout)["functions"]}
     assert verdicts == {"double": "proved", "vmap(double)": "proved", "grad(double)": "refuted"}
+
+
+def test_a_shape_is_not_refused_by_quoting_the_same_shape():
+    @dsl.typed
+    def scale(gain: Float[Tensor, ""], row: Float[Tensor, "d"]) -> Float[Tensor, "d"]:
+        return gain * row
+
+    def scale_all(gains: Float[Tensor, "steps"], rows: Float[Tensor, "n d"]) -> Float[Tensor, "n d"]:
+        return dsl.vmap(scale, "n")(gains, rows)
+
+    assert "expects row: Float[n d], with n=steps, but got f32[n d]" in dsl.check(scale_all).diagnostics[0].message

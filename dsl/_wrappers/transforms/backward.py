@@ -188,7 +188,7 @@ class _Call:
     def _arrays_for(self, index: int, arg: Any, gradient: Any) -> list[Any]:
         """A gradient for each array of an argument, or None, which JAX takes for zeros."""
         leaves = Parts(arg).leaves
-        if gradient is None:
+        if gradient is None or not any(map(is_inexact, leaves)):
             return [None] * len(leaves)
         parts, label = Parts(arg, is_inexact), f"the gradient of {self._original.name_at(index)}"
         arrays = tangents_for("custom_vjp's bwd", parts, gradient, label, "that argument")

@@ -128,7 +128,7 @@ def _bounds(lower: Any, upper: Any) -> list[Any]:
 
 def _integer(name: str, role: str, value: Any) -> Any:
     if not is_array(value) or not jnp.issubdtype(value.dtype, jnp.integer):
-        repair = "convert it with `.astype(dsl.i32)`" if is_data(value) else "pass an int or an integer tensor"
+        repair = "pass an int or an integer tensor; `.astype(dsl.i32)` converts a tensor"
         raise DTypeError(f"{name} needs an integer for {role}, but got {show(value)}", repair, code="dtype-set")
     if value.ndim:
         repair = "take one element, or `vmap` over them"

@@ -49,7 +49,7 @@ def lift(function: Callable[..., Any], /) -> Callable[..., Any]:
         return result
 
     # Its annotations are of arrays, and would not hold for this function.
-    functools.update_wrapper(call, function, ("__module__", "__doc__"), ())
+    functools.update_wrapper(call, function, ("__doc__",), ())
     call.__name__ = call.__qualname__ = name
     vars(call).pop("__wrapped__")
     vars(call)["__signature__"] = _bare_signature(function)

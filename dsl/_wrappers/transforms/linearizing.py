@@ -81,15 +81,15 @@ def jvp(fun: Any, primals: Any, tangents: Any, has_aux: bool = False) -> Any:
             summary = f"jvp needs a tuple for {role}, with one item for each argument, but got {show(given)}"
             raise DTypeError(summary, "for one argument, write `(x,)`", code="argument-type")
     inputs = _take_primals("jvp", tuple(primals))
-    directions = tangents_for("jvp", inputs, tuple(tangents), "tangents", "its primal")
     flat = Flat("jvp", lambda values: fun(*values), inputs, has_aux)
 
     def run() -> Any:
+        directions = tangents_for("jvp", inputs, tuple(tangents), "tangents", "its primal")
         _, slopes, arrays = jax.jvp(flat, (inputs.arrays,), (directions,), has_aux=True)
         value, aux = flat.outputs(arrays)
         return value, Parts(value, is_inexact).rebuild(slopes, zero_gradient), aux
 
-    return widening("jvp", run, (primals, inputs.arrays, directions))[: 2 + has_aux]
+    return widening("jvp", run, (primals, inputs.arrays, tangents))[: 2 + has_aux]
 
 
 @overload
@@ -148,13 +148,15 @@ def tangents_for(name: str, primals: Parts, given: Any, label: str, whose: str) 
     found = None if structure == given_structure else structure_difference(primals.value, given, label, is_tensor)
     pairs = [] if found else [(a, b) for a, b in zip(ours, theirs, strict=True) if is_inexact(a)]
     arrays = []
-    for position, ((primal, tangent), array) in enumerate(zip(pairs, primals.arrays, strict=False)):
-        if _is_number(tangent) and not jnp.ndim(array):
-            arrays.append(tangent if isinstance(primal, float | complex) else scalar(name, tangent, array.dtype))
-            continue
-        if found := difference(with_tensors(primal), with_tensors(tangent), primals.path(label, position)):
+    for position, (primal, tangent) in enumerate(pairs):
+        if _is_number(tangent) and not getattr(primal, "ndim", 0):
+            arrays.append(scalar(name, tangent, jnp.result_type(primals.arrays[position])))
+        elif _is_number(primal) and is_array(tangent) and is_inexact(tangent) and not tangent.ndim:
+            arrays.append(Parts(tangent).arrays[0].astype(jnp.result_type(primal)))  # a number has no width of its own
+        elif found := difference(primal, tangent, primals.path(label, position)):
             break
-        arrays.append(Parts(tangent).arrays[0])
+        else:
+            arrays.append(Parts(tangent).arrays[0])
     if found:
         summary = f"{name} got {found.second} for {found.path}, but {whose} is {found.first}"
         repair = "convert it with `.astype(...)`" if found.kind == "dtype" else "the two must have one type"
@@ -163,4 +165,4 @@ def tangents_for(name: str, primals: Parts, given: Any, label: str, whose: str) 
 
 
 def _is_number(value: Any) -> bool:
-    return is_traced_scalar(value) if is_array(value) else isinstance(value, float | complex)
+    return is_traced_scalar(value) if is_array(value) else isinstance(value, int | float | complex)
