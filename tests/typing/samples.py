@@ -114,3 +114,14 @@ def loops(x: Tensor[f32], point: Point) -> None:
     dsl.while_loop(lambda pair: pair[0] < 3, lambda pair: (pair[0] + 1, pair[1] * 2), (0, x))[0].item()
     assert_type(dsl.cond(x.sum() > 0, lambda: x.sum(), lambda: 0.0), Tensor[f32])
     assert_type(dsl.cond(x.sum() > 0, lambda: point, lambda: point), Point)
+    dsl.fori_loop(0, 3, lambda i, total: total + i, 0).item()
+    dsl.fori_loop(0, 3, lambda i, pair: (pair[0] + i, pair[1] * 2), (0, x))[0].item()
+    dsl.switch(1, [lambda: x.sum(), lambda: 0.0]).item()
+
+
+def stateful_layers(h: Tensor[bf16]) -> None:
+    key = dsl.random.key(0)
+    assert_type(nn.BatchNorm.init(2, dtype=bf16).train(h), tuple[Tensor[bf16], nn.BatchNorm[bf16]])
+    assert_type(nn.Conv2d.init(key, 2, 2, 3, dtype=bf16), nn.Conv2d[bf16])
+    attention = nn.GroupedQueryAttention.init(key, 8, 4, 2, 2, dtype=bf16)
+    assert_type(attention.extend(h, attention.empty_cache(1, 9)), tuple[Tensor[bf16], nn.KVCache[bf16]])

@@ -1,7 +1,7 @@
 """`switch`, `fori_loop` and `associative_scan`: branches and loops that go by a position."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, overload
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,9 @@ from dsl._core.sizes import describe, is_size, is_symbolic, max_size
 from dsl._ops.declare import is_traced_scalar, mixed_dtypes
 from dsl._ops.operands import scalar
 from dsl._ops.tensor import Tensor
+from dsl._ops.variables import E
 from dsl._wrappers.compiling import refuse_strings
-from dsl._wrappers.transforms.control import branch_repair, next_carry
+from dsl._wrappers.transforms.control import Carry, WithNumbers, Y, branch_repair, next_carry
 from dsl._wrappers.transforms.trees import (
     Parts,
     common_size,
@@ -29,12 +30,15 @@ from dsl._wrappers.transforms.trees import (
 )
 from typeclasses import DTypeError, Integral, ShapeError, i32
 
-Carry = TypeVar("Carry")
-Y = TypeVar("Y")
 
-
+@overload
+def switch(
+    index: Tensor[Integral] | int, branches: Sequence[Callable[..., Tensor[E] | complex]], *operands: Any
+) -> Tensor[E]: ...
+@overload
+def switch(index: Tensor[Integral] | int, branches: Sequence[Callable[..., Y]], *operands: Any) -> Y: ...
 @boundary
-def switch(index: Tensor[Integral] | int, branches: Sequence[Callable[..., Y]], *operands: Any) -> Y:
+def switch(index: Any, branches: Any, *operands: Any) -> Any:
     """`branches[index](*operands)`, by an integer that may be traced. All the branches must give one type.
 
     As in JAX, an index below 0 takes the first branch, and one past the end takes the last.
@@ -73,7 +77,7 @@ def switch(index: Tensor[Integral] | int, branches: Sequence[Callable[..., Y]], 
         return lax.switch(clamped, [*map(branch, range(len(branches)))], inputs.arrays)
 
     arrays = widening("switch", run, (choice, inputs.arrays))
-    return results[0].rebuild(arrays)  # type: ignore[no-any-return]
+    return results[0].rebuild(arrays)
 
 
 @boundary
@@ -81,7 +85,7 @@ def fori_loop(
     lower: Tensor[Integral] | int,
     upper: Tensor[Integral] | int,
     body_fun: Callable[[Tensor[Any], Carry], Carry],
-    init_val: Carry | complex,
+    init_val: Carry | WithNumbers,
     *,
     unroll: int | bool | None = None,
 ) -> Carry:
