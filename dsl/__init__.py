@@ -5,6 +5,7 @@ import typing as _typing
 
 from dsl import fft, linalg, random, special, tree
 from dsl._core.records import buffer, dims
+from dsl._core.relations import chain, like
 from dsl._core.spellings import no_attribute as _no_attribute
 from dsl._ops import Tensor
 from dsl._ops.building import tensor
@@ -180,7 +181,7 @@ __all__ = [  # noqa: RUF022
     "Tensor", "bool_", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "bf16", "f32", "f64", "c64", "c128",
     "string", "DTypeError", "ShapeError", "TensorTypeError", "TensorTypeWarning",
     # Typed programs
-    "typed", "jit", "check", "expect", "record", "dims", "buffer", "export", "shard",
+    "typed", "jit", "check", "expect", "record", "dims", "buffer", "like", "chain", "export", "shard",
     # Models as data
     "tree",
     # Transforms

@@ -14,21 +14,21 @@ PUBLIC = {
         DTypeError Permutation ShapeError Tensor TensorTypeError TensorTypeWarning abs acos acosh add all any arange
         argmax argmin argsort asin asinh associative_scan astype atan atan2 atanh attention avg_pool bf16
         binary_cross_entropy bitwise_and bitwise_invert bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor
-        bool_ broadcast_arrays broadcast_shapes broadcast_to buffer c128 c64 ceil check checkpoint cholesky clip concat
-        concat_from_sequence cond conj conv conv_transpose copysign cos cosh count_nonzero cross_entropy cumulative_prod
-        cumulative_sum custom_vjp det diagonal diff dims divide dynamic_slice dynamic_update_slice eigh einsum elu equal
-        erf exp expand_dims expect expm1 export eye f16 f32 f64 fft finfo flip floor floor_divide fori_loop full
-        full_like gelu grad greater greater_equal group_norm hessian hypot i16 i32 i64 i8 iinfo imag inv isdtype
-        isfinite isin isinf isnan jacobian jit jvp layer_norm leaky_relu less less_equal lift linalg linspace log log10
-        log1p log2 log_sigmoid log_softmax logaddexp logical_and logical_not logical_or logical_xor logsumexp matmul
-        matrix_transpose max max_pool maximum mean meshgrid min minimum moveaxis multiply negative nextafter nonzero
-        not_equal one_hot ones ones_like operator outer pad permute_dims positive pow prod qr random real rearrange
-        reciprocal record relu remainder repeat reshape resize rms_norm roll round rsqrt scan scatter searchsorted
-        segment_max segment_min segment_sum shard sigmoid sign signbit silu sin sinh slogdet softmax softplus solve
-        solve_triangular sort special split split_to_sequence sqrt square squeeze stack std stop_gradient string
-        subtract sum svd switch take take_along_axis tan tanh tensor tensordot tile top_k trace translate tree tril triu
-        trunc typed u16 u32 u64 u8 unique_all unique_counts unique_inverse unique_values unstack value_and_grad var
-        vecdot vector_norm vjp vmap where while_loop zeros zeros_like
+        bool_ broadcast_arrays broadcast_shapes broadcast_to buffer c128 c64 ceil chain check checkpoint cholesky clip
+        concat concat_from_sequence cond conj conv conv_transpose copysign cos cosh count_nonzero cross_entropy
+        cumulative_prod cumulative_sum custom_vjp det diagonal diff dims divide dynamic_slice dynamic_update_slice
+        eigh einsum elu equal erf exp expand_dims expect expm1 export eye f16 f32 f64 fft finfo flip floor
+        floor_divide fori_loop full full_like gelu grad greater greater_equal group_norm hessian hypot i16 i32 i64 i8
+        iinfo imag inv isdtype isfinite isin isinf isnan jacobian jit jvp layer_norm leaky_relu less less_equal lift
+        like linalg linspace log log10 log1p log2 log_sigmoid log_softmax logaddexp logical_and logical_not logical_or
+        logical_xor logsumexp matmul matrix_transpose max max_pool maximum mean meshgrid min minimum moveaxis multiply
+        negative nextafter nonzero not_equal one_hot ones ones_like operator outer pad permute_dims positive pow prod
+        qr random real rearrange reciprocal record relu remainder repeat reshape resize rms_norm roll round rsqrt scan
+        scatter searchsorted segment_max segment_min segment_sum shard sigmoid sign signbit silu sin sinh slogdet
+        softmax softplus solve solve_triangular sort special split split_to_sequence sqrt square squeeze stack std
+        stop_gradient string subtract sum svd switch take take_along_axis tan tanh tensor tensordot tile top_k trace
+        translate tree tril triu trunc typed u16 u32 u64 u8 unique_all unique_counts unique_inverse unique_values
+        unstack value_and_grad var vecdot vector_norm vjp vmap where while_loop zeros zeros_like
     """,
     "dsl.fft": """
         fft fftfreq fftn fftshift hfft ifft ifftn ifftshift ihfft irfft irfftn rfft rfftfreq rfftn

@@ -29,6 +29,8 @@ class Inputs:
     validates: bool = False
     untyped: list[Any] | None = None
     """This trace's own copies of a call's untyped values, once they are made."""
+    built: dict[Any, Any] = dataclasses.field(default_factory=dict)
+    """The values that `dsl.like` may name, by what built them."""
 
 
 Build: TypeAlias = Callable[[Inputs], Any]
@@ -71,8 +73,15 @@ class Choices:
     extents: dict[str, Extent] = dataclasses.field(default_factory=dict)
     apart: dict[str, int] = dataclasses.field(default_factory=dict)
     """The extents that differ from the rest of their family."""
+    peers: dict[tuple[type, str], dict[str, str]] = dataclasses.field(default_factory=dict)
+    """For each field of a record class that has options, the one that each record took, by its path."""
     vary: Callable[[dict[str, int]], "Case"] | None = None
     """Gives a case with the same choices, and these extents apart."""
+
+    @property
+    def unlike_peers(self) -> list[list[str]]:
+        """The paths of one field in several records, wherever they took different options."""
+        return [list(taken) for taken in self.peers.values() if len(set(taken.values())) > 1]
 
     @property
     def has_usual_dtypes(self) -> bool:
@@ -112,6 +121,8 @@ class Call:
     """The paths of the values that are more than their annotations say."""
     untyped_sizes: set[int] = dataclasses.field(default_factory=set)
     """The sizes and the ints that no dimension stands for."""
+    of_callables: set[str] = dataclasses.field(default_factory=set)
+    """The dimensions in the types of the callables among the arguments, which need only fit at the call's sizes."""
     code: list[Any] = dataclasses.field(default_factory=list)
     """The functions and the classes among the arguments."""
     structure: list[Any] = dataclasses.field(default_factory=list)

@@ -16,7 +16,7 @@ from dsl._checker.plan.values import plan_call
 from dsl._checker.promises import Promises
 from dsl._checker.reach import reach_of
 from dsl._checker.report.codes import unknown_codes
-from dsl._checker.report.diagnostics import Diagnostic, Report
+from dsl._checker.report.diagnostics import IS_TRUSTED, Diagnostic, Report
 from dsl._checker.report.places import Place, definition_of, is_ignored, place_of
 from dsl._checker.trace import deadline
 from dsl._checker.trace.exploring import explore
@@ -57,6 +57,8 @@ class Check:
         try:
             if inspect.iscoroutinefunction(body) or inspect.isgeneratorfunction(body):
                 raise CannotBuild("the body of a generator or a coroutine does not run when it is called")
+            if subject.signature.is_trusted:
+                raise CannotBuild(IS_TRUSTED)
             for case in plan():
                 attempts: Attempts = []
                 planned: Case | None = case

@@ -105,6 +105,8 @@ class Outcome:
     """The calls of typed functions, which are proved before they run: a signature, `args` and `kwargs` each."""
     proved: list[Proved] = dataclasses.field(default_factory=list)
     """Every path, if the function has promises."""
+    assumed: list[str] = dataclasses.field(default_factory=list)
+    """What the traces took on trust."""
 
     def first(self, *kinds: Kind) -> Failure | None:
         return next((failure for failure in self.failures if failure.error.kind in kinds), None)

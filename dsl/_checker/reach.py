@@ -11,6 +11,7 @@ from typing import Any
 
 from dsl._compat.bytecode import steps_of
 from dsl._compat.frames import is_unknown
+from dsl._signatures.decorators import TRUSTED, is_ours
 from dsl._signatures.owners import unwrap_member
 from dsl._signatures.signature import Signature, nested_codes
 
@@ -41,12 +42,14 @@ def reach_of(signature: Signature, more: Iterable[Any] = ()) -> Reach:
     reach, home = Reach(), signature.body.__code__.co_filename
     holders: list[Any] = []
     seen: dict[int, Any] = {}
-    pending = [signature.body, signature.function, *signature.classes, *more]
+    pending = [signature.body, signature.function, *signature.classes, *signature.throughs, *more]
     while pending and reach.is_whole:
         for value in pending:  # grows as it is read
             if id(value) in seen or not reach.is_whole:
                 continue
             seen[id(value)] = value
+            if is_ours(value) and getattr(value, TRUSTED, False):
+                continue
             if isinstance(value, type | ModuleType):
                 holders.append(value)
             elif not _is_member(value) or not (functions := _functions_in(value)):

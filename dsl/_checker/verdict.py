@@ -5,7 +5,7 @@ import enum
 from typing import NamedTuple
 
 from dsl._checker.case import Case
-from dsl._checker.outcome import Attempt, Attempts, Evidence, Failure, Kind
+from dsl._checker.outcome import Attempt, Attempts, Evidence, Failure, Kind, Outcome
 from dsl._checker.plan import loose, numbers, uneven
 from dsl._checker.plan.arrays import FREE_RANK
 from dsl._checker.report.diagnostics import Diagnostic, Verdict
@@ -170,6 +170,12 @@ def _on_no_sizes(attempts: list[Attempt], gap: str | None) -> Decision:
     return Decision("skipped", gap or "no sizes satisfy the preconditions")
 
 
+def _paired(case: Case, outcome: Outcome) -> list[str]:
+    """Records that the body pairs field by field must have the same options."""
+    is_paired = any(f.error.kind is Kind.EXCLUDED and f.error.site for f in outcome.failures) and not case.choices.apart
+    return [f"{' and '.join(paths)} have the same option" for paths in case.choices.unlike_peers if is_paired]
+
+
 def _covers(evidence: Evidence, passed: list[Attempt]) -> dict[str, list[str]]:
     covered = Evidence()
     for case, _ in passed:
@@ -181,6 +187,11 @@ def _covers(evidence: Evidence, passed: list[Attempt]) -> dict[str, list[str]]:
         covered.cover(label, value)
     for *_, (case, outcome) in evidence.cases:
         sites = (failure.error.site for failure in outcome.failures if failure.error.kind is Kind.ASSERTED)
-        for assumption in (*case.assumed, *(f"the assertion at {place_of(site)}" for site in sites if site)):
+        for assumption in (
+            *case.assumed,
+            *outcome.assumed,
+            *_paired(case, outcome),
+            *(f"the assertion at {place_of(site)}" for site in sites if site),
+        ):
             covered.cover("assumed", assumption)
     return covered.covers

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from dsl._checker.report.diagnostics import Report
+from dsl._checker.report.diagnostics import IS_TRUSTED, Report
 from dsl._checker.report.render import printable, short_path
 from dsl._cli import formats
 from dsl._cli.errors import ImportFailed, UsageError
@@ -61,7 +61,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def fails(report: Report, strict: bool) -> bool:
-    return report.verdict == "refuted" or (strict and (report.verdict != "proved" or bool(report.diagnostics)))
+    is_open = report.verdict != "proved" and report.reason != IS_TRUSTED
+    return report.verdict == "refuted" or (strict and (is_open or bool(report.diagnostics)))
 
 
 def _check(worker: Worker, named: dict[str, list[Target]], problems: list[UsageError]) -> Iterator[Report]:

@@ -26,6 +26,10 @@ class _State(threading.local):
     """Whether the checker is tracing, with symbolic sizes or with witnesses."""
     calls: list[Any] | None = None
     """In a check: where a typed function that would be proved before it runs notes its signature and arguments."""
+    trusts = False
+    """Whether a trusted function is taken at its word. An export needs its body."""
+    is_trying_out = False
+    """Whether a callable is being traced to see if it fits its type. Those inside it then need not be."""
 
     def __reduce__(self) -> str:
         return "state"  # cloudpickle takes a wrapper's globals along

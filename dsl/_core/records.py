@@ -5,6 +5,7 @@ import functools
 import inspect
 import sys
 import typing
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,8 +15,14 @@ INVARIANTS = "__dsl_where__"
 DATA_FIELDS = "__dsl_data__"
 """The class attribute that holds the names of a `@record`'s fields that are not static."""
 
+HOLDS_LAYERS = "__dsl_layers__"
+"""The class attribute of a `@record` with a field that is data if it holds a record, and static if a function."""
+
 LOCALS = "__dsl_locals__"
 """The class attribute that holds the local names that a `@record`'s string annotations use."""
+
+RECORDS: weakref.WeakSet[type] = weakref.WeakSet()
+"""Every `@record` class."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,23 +3,27 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 
 from dsl._core.mistakes import explain_malformed, is_malformed, raw_array_repair
 from dsl._core.sizes import describe, is_size, is_symbolic, show_shape, surely_equal
 from dsl._core.tensor import TensorBase
+from dsl._signatures import likeness
 from dsl._signatures.kinds import elements, is_exact_kind, is_kind, is_lazy, kind_of
 from dsl._signatures.namespace import DTypeVariable, Namespace, field_path
-from dsl._signatures.reading import Declared, hides_shapes, holds_arrays, read_fields
+from dsl._signatures.protocols import is_protocol
+from dsl._signatures.reading import Declared, hides_shapes, holds_arrays, read_fields, read_record
 from dsl._signatures.shapes import Axis
 from dsl._signatures.types import (
     NONE,
     ArrayType,
+    CallableType,
     ChoiceType,
     CollectionType,
     ElementType,
+    LikeType,
     RecordType,
     TupleType,
     Type,
@@ -62,15 +66,30 @@ class _Place:
         return f"{self.path}{' = ' if is_size(self.value) else ': '}{self.found}"
 
 
+class TypedCallable(NamedTuple):
+    """A callable among the values, and the signature that it is declared to have."""
+
+    type_: CallableType
+    value: Any
+    path: str
+    names: Namespace
+
+
 class Binder:
     """Collects bindings and faults from any number of values, in any order. Call `settle` after the last."""
 
     def __init__(self) -> None:
         self.sizes: dict[str, Any] = {}
         self.dtypes: dict[str, Any] = {}
+        self.dtypes_seen: dict[Any, None] = {}
         self.faults: list[Fault] = []
         self.unchecked: list[str] = []
         """What was let through, though it is not known to be what its type says."""
+        self.callables: list[TypedCallable] = []
+        """A callable shows its type only in a call, so these are left to the caller."""
+        self.entries: Mapping[str, Any] = {}
+        """The arguments that the result's type names."""
+        self._likes: list[tuple[LikeType, Any, str, Namespace]] = []
         self._origins: dict[str, _Place] = {}
         self._stretchable: set[str] = set()  # names seen only as `#n`
         self._arithmetic: list[tuple[Axis, Any, _Place]] = []
@@ -81,6 +100,7 @@ class Binder:
     ) -> None:
         """Bind the arguments of a call or the fields of a record. `paths` gives each entry's path."""
         self._conditions += [(names.resolve(condition), scope.name) for condition in scope.conditions]
+        names = names.holding(scope, values)
         for name, value in values.items():
             if name in names.named and name in scope.int_entries and value is not None:
                 self.bind_size(names.resolve(name), value, paths(name))
@@ -111,6 +131,11 @@ class Binder:
             declared = ArrayType("tensor", (), type_.dtype_set)
             variable = dtype_set if isinstance(dtype_set, DTypeVariable) else None
             self._bind_dtype(declared, dtype_set, _Place(path, declared.dtype_text, array, variable, is_dtype=True))
+        elif isinstance(type_, LikeType):
+            self._likes.append((type_, value, path, names))
+            self.bind(type_.base, value, path, names)
+        elif isinstance(type_, CallableType) and callable(value):
+            self.callables.append(TypedCallable(type_, value, path, names))
         elif isinstance(type_, UnionType):
             self._bind_union(type_, value, path, names)
         elif not is_kind(type_, value):
@@ -128,8 +153,9 @@ class Binder:
             for index, (item, element) in enumerate(zip(type_.items, value, strict=True)):
                 self.bind(item, element, f"{path}[{index}]", names)
         elif isinstance(type_, CollectionType):
-            for label, element in elements(type_, value):
-                self.bind(type_.item, element, path + label, names)
+            found = elements(type_, value)
+            for item, (label, element) in zip(names.item_types(type_, len(found), path), found, strict=True):
+                self.bind(item, element, path + label, names)
 
     def bind_array(self, type_: ArrayType, value: Any, path: str, names: Namespace) -> None:
         """Bind anything that has a `shape` and a `dtype`."""
@@ -161,6 +187,8 @@ class Binder:
                 axis, size, place = self._arithmetic.pop(0)
                 assert axis.size is not None
                 self._bind_axis(dataclasses.replace(axis, size=show(axis.size)), size, place)
+        while self._likes and not self.faults:  # `through` is only given values that fit their own types
+            self._compare(*self._likes.pop(0))
         conditions, self._conditions = self._conditions, []
         for condition, owner in conditions:
             if self.faults:
@@ -171,8 +199,21 @@ class Binder:
                 sources = self._sources(names_in(condition))
                 self.faults.append(Fault("precondition", owner, show(condition), "", sources))
 
+    def fork(self) -> "Binder":
+        """A binder that knows what this one does, and whose findings stay its own."""
+        other = Binder()
+        vars(other).update({name: copy.copy(state) for name, state in vars(self).items()})
+        return other
+
+    def _compare(self, type_: LikeType, value: Any, path: str, names: Namespace) -> None:
+        wanted = likeness.expected(type_, names.entries.get, len(names.leading))
+        if (found := likeness.mismatch(wanted, value)) is not None:
+            note = f"`{path}` must have the type of `{type_}`"
+            self.faults.append(Fault(found.kind, path + found.path, found.wanted, found.found, (note,)))
+
     def _bind_dtype(self, type_: ArrayType, dtype_set: Any, place: _Place) -> None:
         dtype, variable = place.value.dtype, place.variable
+        self.dtypes_seen[dtype] = None
         allowed = dtype_set if variable is None else variable.variable
         if not type_.in_category(dtype):
             self._fault("dtype", place, f"{dtype_name(dtype)} is not {type_.category}")
@@ -239,8 +280,8 @@ class Binder:
         options = [option for option in options if holds_arrays(option)] or options
         options = [option for option in options if is_exact_kind(option, value)] or options
         for option in options if len(options) > 1 else ():
-            trial = Binder()
-            vars(trial).update({name: copy.copy(state) for name, state in vars(self).items()})
+            trial = self.fork()
+            trial._likes = []  # they may name values that are not checked yet
             trial.bind(option, value, path, names)
             trial.settle()
             if len(trial.faults) == len(self.faults):
@@ -309,6 +350,8 @@ def _wrong_kind(type_: Type, value: Any, path: str) -> Fault:
     elif isinstance(wanted, ArrayType) and wanted.kind == "tensor" and value is not None:
         found = f"a raw array {found}" if hasattr(value, "shape") else found
         notes = (raw_array_repair() if hasattr(value, "shape") else "wrap it in `dsl.tensor(...)`",)
+    elif isinstance(wanted, RecordType) and is_protocol(wanted.cls):
+        notes = tuple(f"it has no `{name}`" for name in read_record(wanted.cls).types if not hasattr(value, name))
     elif isinstance(wanted, RecordType) and wanted.cls.__name__ == found:
         repair = "in a notebook, run the cells that define this function and build the value again"
         found, notes = f"another {found}", (f"`{found}` has been defined more than once; {repair}",)

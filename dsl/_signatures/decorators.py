@@ -8,6 +8,8 @@ import jax
 
 from dsl._compat.frames import Owner, library_of, owner_of
 
+TRUSTED = "__dsl_trusted__"
+"""The attribute of a wrapper whose body no proof enters."""
 _CHECKERS = ("beartype", "jaxtyping")
 
 

@@ -8,12 +8,15 @@ import numpy as np
 
 from dsl._core.sizes import is_symbolic
 from dsl._core.tensor import TensorBase
-from dsl._signatures.reading import holds_arrays
+from dsl._signatures.protocols import is_protocol
+from dsl._signatures.reading import holds_arrays, read_record
 from dsl._signatures.types import (
     ArrayType,
+    CallableType,
     ChoiceType,
     CollectionType,
     ElementType,
+    LikeType,
     OuterType,
     RecordType,
     ScalarType,
@@ -32,8 +35,12 @@ def is_kind(type_: Type, value: Any) -> bool:
             return isinstance(value, TensorBase)
         case ArrayType():
             return isinstance(value, jax.Array | np.ndarray | np.generic | int | float | complex) or is_symbolic(value)
-        case ElementType():
+        case ElementType() | LikeType():
             return value is not None
+        case CallableType():
+            return callable(value)
+        case RecordType(cls) if is_protocol(cls):
+            return all(hasattr(value, member) for member in read_record(cls).types)
         case RecordType(cls):
             return isinstance(value, dict if issubclass(cls, dict) else cls)
         case TupleType(items):

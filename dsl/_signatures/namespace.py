@@ -4,9 +4,10 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from dsl._signatures.marks import item_types, relabelled
 from dsl._signatures.reading import Declared, read_record
 from dsl._signatures.shapes import Axis
-from dsl._signatures.types import ArrayType, ElementType, OuterType, RecordType, Type, VariableType
+from dsl._signatures.types import ArrayType, CollectionType, ElementType, OuterType, RecordType, Type, VariableType
 from dsl._sizes.expressions import Expr, substitute
 
 
@@ -30,6 +31,8 @@ class Namespace:
     leading: tuple[Axis, ...] = ()
     around: "Namespace | None" = None
     """For a record's fields, the scope that the record is in."""
+    entries: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """What `dsl.like` can name: the values of the parameters or the fields, or what builds them."""
 
     @staticmethod
     def outermost(scope: Declared, record: Declared | None = None) -> "Namespace":
@@ -42,6 +45,12 @@ class Namespace:
             twins = sum(other.__name__ == variable.__name__ for other in dtypes)
             dtypes[variable] = DTypeVariable(variable.__name__ + "'" * twins, variable)
         return Namespace(frozenset((*scope.names, *shared)), dtypes)
+
+    def holding(self, scope: Declared, entries: Mapping[str, Any]) -> "Namespace":
+        return dataclasses.replace(self, entries=entries) if scope.likes else self
+
+    def item_types(self, type_: CollectionType, count: int, path: str) -> list[Type]:
+        return item_types(type_, count, path.removeprefix(self.prefix))
 
     def resolve(self, expr: Expr) -> Expr:
         if not self.prefix and not self.links:
@@ -61,7 +70,11 @@ class Namespace:
         """What a type variable stands for, and the names that it is written in."""
         if isinstance(type_, OuterType):
             assert self.around is not None
-            return dataclasses.replace(self.around, leading=self.leading).open(type_.type_)
+            # The record's `dims` are in its own names, so they reach the scope around it under names that it lacks.
+            sizes = {name: size for name, size in type_.renames if size is not None}
+            links = {**self.around.links, **{f"@{name}": self.resolve(size) for name, size in sizes.items()}}
+            inner = relabelled(type_.type_, {name: f"@{name}" if name in sizes else None for name, _ in type_.renames})
+            return dataclasses.replace(self.around, leading=self.resolve_axes(type_.leading), links=links).open(inner)
         return self.open(type_.bound) if isinstance(type_, VariableType) else (type_, self)
 
     def enter(self, record: RecordType, path: str) -> "Namespace":

@@ -15,16 +15,20 @@ import jax
 import jaxtyping
 import numpy as np
 
-from dsl._core.records import INVARIANTS, Dims, field_names, field_scope, is_record_class
+from dsl._core.records import INVARIANTS, field_names, field_scope, is_record_class
 from dsl._core.tensor import TensorBase, dtype_set_of
-from dsl._signatures.shapes import Axis, SignatureError, parse_conditions, parse_shape, parse_size
+from dsl._signatures.marks import item_types, relabelled, with_marks
+from dsl._signatures.protocols import is_protocol, members_of
+from dsl._signatures.shapes import Axis, SignatureError, parse_conditions, parse_shape
 from dsl._signatures.types import (
     NONE,
     ArrayType,
+    CallableType,
     ChoiceType,
     CollectionType,
     ElementType,
     FunctionType,
+    LikeType,
     OtherType,
     OuterType,
     RecordType,
@@ -77,13 +81,15 @@ def read_type(annotation: Any, names: dict[str, Any], expanding: tuple[Any, ...]
         given = dict(zip(origin.__type_params__, arguments, strict=False))
         return _substituted(read(origin), {v: read(a) for v, a in given.items()}, given)
     if origin is typing.Annotated:
-        return functools.reduce(with_dims, (d for d in arguments[1:] if isinstance(d, Dims)), read(arguments[0]))
+        return with_marks(read(arguments[0]), arguments[1:])
     if origin in (typing.Final, typing.Required):
         return read(arguments[0])
     if origin is typing.NotRequired:
         return UnionType((read(arguments[0]), NONE))
     if origin in (typing.Union, types.UnionType):
         options = [read(option) for option in arguments]
+        if _is_any_tree(options):
+            return OtherType(annotation)
         return UnionType(tuple(o for t in options for o in (t.options if isinstance(t, UnionType) else (t,))))
     if origin is typing.Literal:
         return ChoiceType(arguments)
@@ -93,10 +99,14 @@ def read_type(annotation: Any, names: dict[str, Any], expanding: tuple[Any, ...]
     if origin in _COLLECTIONS and arguments:
         return CollectionType(read(arguments[-1]), _COLLECTIONS[origin])
     if origin is collections.abc.Callable and arguments:
-        return FunctionType(read(arguments[-1]))
+        if not isinstance(arguments[0], list):
+            return FunctionType(read(arguments[-1]))
+        unnamed = functools.partial(inspect.Parameter, kind=inspect.Parameter.POSITIONAL_ONLY)
+        parameters = [unnamed(f"argument{index}", annotation=a) for index, a in enumerate(arguments[0], 1)]
+        return _read_callable(inspect.Signature(parameters, return_annotation=arguments[-1]), read)
     if origin is type and arguments and _is_dtype_set(arguments[0]):
         return ElementType(arguments[0])
-    if is_record_class(origin):
+    if is_record_class(origin) or _is_typed_protocol(origin):
         pairs = [(v, a) for v, a in zip(getattr(origin, "__parameters__", ()), arguments, strict=False) if a is not Any]
         of_types = tuple((v, read(a)) for v, a in pairs if not _is_dtype_set(a) and not _is_dtype_set(v))
         of_dtypes = tuple((v, a) for v, a in pairs if v not in dict(of_types) or isinstance(a, TypeVar))
@@ -104,10 +114,39 @@ def read_type(annotation: Any, names: dict[str, Any], expanding: tuple[Any, ...]
     return _read_plain(origin, read) if origin is np.ndarray else OtherType(annotation)
 
 
+def _is_any_tree(options: list[Type]) -> bool:
+    """Whether a union is a recursive alias for any tree of arrays, such as `optax.OptState`, which tells nothing."""
+    items = (option.item for option in options if isinstance(option, CollectionType))
+    has_bare_array = any(isinstance(option, ArrayType) and not option.has_shape for option in options)
+    return has_bare_array and any(isinstance(item, OtherType | UnionType) for item in items)
+
+
+def _read_callable(python: inspect.Signature, read: collections.abc.Callable[[Any], Type]) -> Type:
+    parameters = tuple(read(Any if p.annotation is p.empty else p.annotation) for p in python.parameters.values())
+    result = read(Any if python.return_annotation is python.empty else python.return_annotation)
+    is_variadic = any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in python.parameters.values())
+    # Records' fields are not read here, since the record may be the one that is being defined.
+    has_shapes = any(isinstance(p, RecordType) or (isinstance(p, ArrayType) and p.has_shape) for p in parts(result))
+    return CallableType(parameters, result, python) if has_shapes and not is_variadic else FunctionType(result)
+
+
+_protocols_being_read: set[type] = set()
+
+
+def _is_typed_protocol(cls: Any) -> bool:
+    if not is_protocol(cls) or cls in _protocols_being_read:
+        return is_protocol(cls)
+    _protocols_being_read.add(cls)
+    try:
+        return any(isinstance(type_, CallableType) for type_ in read_record(cls).types.values())
+    finally:
+        _protocols_being_read.discard(cls)
+
+
 def _substituted(type_: Type, types: Mapping[TypeVar, Type], dtypes: Mapping[TypeVar, Any]) -> Type:
     match type_:
         case VariableType(variable):
-            return types.get(variable, type_)
+            return relabelled(types[variable], dict(type_.renames), type_.leading) if variable in types else type_
         case ArrayType(dtype_set=TypeVar() as variable) | ElementType(TypeVar() as variable):
             return dataclasses.replace(type_, dtype_set=dtypes.get(variable, variable))
         case RecordType(dtype_arguments=arguments):
@@ -134,7 +173,11 @@ def _read_plain(annotation: Any, read: collections.abc.Callable[[Any], Type]) ->
         return ArrayType(kind, _ANY_SHAPE, dtype_set_of(annotation), has_shape=False)
     if annotation.__name__.startswith("PyTree[") and hasattr(annotation, "leaftype"):
         return CollectionType(read(annotation.leaftype), "pytree")
-    return RecordType(annotation) if is_record_class(annotation) else OtherType(annotation)
+    return (
+        RecordType(annotation)
+        if is_record_class(annotation) or _is_typed_protocol(annotation)
+        else OtherType(annotation)
+    )
 
 
 def _is_dtype_set(annotation: Any) -> bool:
@@ -167,27 +210,6 @@ def _read_array(annotation: Any) -> Type:
     )
 
 
-def with_dims(type_: Type, dims: Dims) -> Type:
-    """Apply `dsl.dims(...)` to every record and array in a type."""
-    leading = parse_shape(dims.leading)
-    if any(axis.variadic or axis.broadcasts for axis in leading):
-        raise SignatureError(f"dims({dims.leading!r}) can only put plain axes in front")
-    match type_:
-        case ArrayType():
-            if dims.renames:
-                raise SignatureError(f"dims renames a record's dimensions, but {type_} is no record")
-            return dataclasses.replace(type_, axes=leading + type_.axes)
-        case RecordType():
-            renames = {name: None if size == "_" else parse_size(size, "dims") for name, size in dims.renames}
-            merged = tuple({**dict(type_.renames), **renames}.items())
-            return dataclasses.replace(type_, renames=merged, leading=leading + type_.leading)
-        case VariableType(_, bound):
-            return with_dims(bound, dims)
-        case FunctionType():
-            return type_
-    return map_parts(type_, lambda part: with_dims(part, dims))
-
-
 @dataclasses.dataclass(frozen=True)
 class Declared:
     """The named, typed entries of a record or a signature, with the conditions on their sizes."""
@@ -217,6 +239,12 @@ class Declared:
         """What an enclosing scope can name: the dimensions, and the `int` entries that would become sizes."""
         return frozenset((*self.names, *self.int_entries))
 
+    @functools.cached_property
+    def likes(self) -> dict[str, list[LikeType]]:
+        """The entries that have `dsl.like` in their types."""
+        found = {name: [p for p in parts(type_) if isinstance(p, LikeType)] for name, type_ in self.types.items()}
+        return {name: likes for name, likes in found.items() if likes}
+
     @property
     def unresolved(self) -> list[tuple[str, OtherType]]:
         every = ((name, part) for name, type_ in self.types.items() for part in parts(type_))
@@ -232,12 +260,18 @@ class Declared:
                     code="annotation",
                 )
         defined = {name for type_ in self.types.values() for name in dimension_names(type_)}.union(self.int_entries)
-        for record in (part for type_ in self.types.values() for part in parts(type_) if isinstance(part, RecordType)):
+        every = [part for type_ in self.types.values() for part in parts(type_)]
+        chained = [item_types(part, 2, "") for part in every if isinstance(part, CollectionType) and part.chain]
+        every += (part for items in chained for item in items for part in parts(item))
+        for name in self.likes:
+            self._validate_likes([name])
+        for record in (part for part in every if isinstance(part, RecordType)):
             fields = read_record(record.cls)
+            verb = f"dims or chain in {self.name} names" if chained else f"dims in {self.name} renames"
             defined |= fields.linkable
             for name in (name for name, _ in record.renames if name not in fields.linkable):
                 raise SignatureError(
-                    f"dims in {self.name} renames `{name}`, but {fields.name} has no such dimension",
+                    f"{verb} `{name}`, but {fields.name} has no such dimension",
                     f"its dimensions are {', '.join(fields.names) or 'none'}",
                 )
         for name in self.names:
@@ -246,6 +280,16 @@ class Declared:
                     f"the precondition of {self.name} names `{name}`, which is no dimension or `int` of it",
                     f"the names are {', '.join(sorted(defined)) or 'none'}",
                 )
+
+    def _validate_likes(self, trail: list[str]) -> None:
+        for source in (source.partition(".")[0] for like in self.likes.get(trail[-1], ()) for source in like.sources):
+            if source not in self.types or source == "return":
+                names = ", ".join(name for name in self.types if name not in ("return", trail[-1])) or "none"
+                summary = f"like in {self.name} names `{source}`, which is no parameter or field of it"
+                raise SignatureError(summary, f"the names are {names}")
+            if source in trail:
+                raise SignatureError(f"`{source}` in {self.name} is like itself", "give one of them a type of its own")
+            self._validate_likes([*trail, source])
 
 
 def _is_int(type_: Type) -> bool:
@@ -276,15 +320,18 @@ def read_fields(record: RecordType) -> Declared:
 
 @functools.lru_cache(maxsize=1024)
 def _read_resolved_record(cls: type) -> Declared:
-    wanted = field_names(cls)
+    wanted = [n for base in cls.__mro__ for n, _ in members_of(base)] if is_protocol(cls) else field_names(cls)
     found: dict[str, Type] = {}
     conditions: list[Expr] = []
     for base in reversed(cls.__mro__):
         conditions += parse_conditions(vars(base).get(INVARIANTS, ""))
-        annotations = {name: value for name, value in inspect.get_annotations(base).items() if name in wanted}
-        if annotations:
-            names = field_scope(base)
-            found |= {name: read_type(annotation, names) for name, annotation in annotations.items()}
+        read = functools.partial(read_type, names=field_scope(base))
+        for parent in vars(base).get("__orig_bases__", ()):  # as in `class Rollout(Step[Float[Tensor, "d"]])`
+            if is_record_class(typing.get_origin(parent)) and isinstance(given := read(parent), RecordType):
+                found = {name: _substituted(type_, dict(given.type_arguments), {}) for name, type_ in found.items()}
+        for name, written in members_of(base) if is_protocol(cls) else inspect.get_annotations(base).items():
+            if name in wanted:
+                found[name] = _read_callable(written, read) if isinstance(written, inspect.Signature) else read(written)
     record = Declared(cls.__name__, {name: found.get(name, OtherType(Any)) for name in wanted}, tuple(conditions))
     if record.unresolved:
         raise _Unresolved(record)
@@ -306,7 +353,7 @@ def deep_parts(types: collections.abc.Iterable[Type]) -> collections.abc.Iterato
 
 def holds_arrays(type_: Type) -> bool:
     """Whether a type has a tensor or an array in it, in records' fields too."""
-    return any(isinstance(part, ArrayType) for part in deep_parts([type_]))
+    return any(isinstance(part, ArrayType | LikeType) for part in deep_parts([type_]))
 
 
 def hides_shapes(type_: Type) -> bool:
@@ -326,7 +373,9 @@ def is_static(type_: Type, *, floats: bool) -> bool:
     for part in deep_parts([type_]):
         if isinstance(part, ArrayType) or (part in (ScalarType(float), ScalarType(complex)) and not floats):
             return isinstance(type_, RecordType) and not holds_arrays(type_)
-        if isinstance(part, VariableType) or (isinstance(part, CollectionType) and part.kind == "iterable"):
+        if isinstance(part, VariableType | LikeType | CallableType) or (
+            isinstance(part, CollectionType) and part.kind == "iterable"
+        ):
             return False
         if isinstance(part, OtherType):
             origin = typing.get_origin(part.annotation) or part.annotation

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator, Mapping
 from types import CodeType
 from typing import Any
 
+import jax
+
 from dsl._core.proof import Scope
 from dsl._core.records import class_names, is_record_class
 from dsl._signatures.binding import Binder, Fault
@@ -17,7 +19,16 @@ from dsl._signatures.owners import Owner
 from dsl._signatures.promises import Promise
 from dsl._signatures.reading import Declared, deep_parts, read_record, read_type
 from dsl._signatures.shapes import parse_conditions
-from dsl._signatures.types import INT, ArrayType, CollectionType, OtherType, RecordType, Type
+from dsl._signatures.types import (
+    INT,
+    ArrayType,
+    CollectionType,
+    LikeType,
+    OtherType,
+    RecordType,
+    Type,
+    map_parts,
+)
 from typeclasses import DTypeError, ShapeError, TensorTypeError
 
 RESULT = "return"
@@ -38,6 +49,8 @@ class Signature:
     added: frozenset[str] = frozenset()
     """The dimensions that `vmap` put in. The body knows nothing of them, and may use their names in its patterns."""
     promises: tuple[Promise, ...] = ()
+    is_trusted: bool = False
+    """Whether proofs take the annotations' word, and stay out of the body."""
 
     @property
     def name(self) -> str:
@@ -73,6 +86,11 @@ class Signature:
         return found + [part.cls for part in deep_parts(self.declared.types.values()) if isinstance(part, RecordType)]
 
     @functools.cached_property
+    def throughs(self) -> list[Callable[..., Any]]:
+        """The functions that `dsl.like` traces for the signature's types."""
+        return [p.through for p in deep_parts(self.declared.types.values()) if isinstance(p, LikeType) and p.through]
+
+    @functools.cached_property
     def uses_tensors(self) -> bool:
         """Whether the function is written in the language, as against plain JAX."""
         return any(isinstance(p, ArrayType) and p.kind == "tensor" for p in deep_parts(self.declared.types.values()))
@@ -97,8 +115,8 @@ class Signature:
 
     def arguments(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Each parameter's value in a call."""
-        if not kwargs and len(args) == len(self._positional) == len(self.python.parameters):
-            return dict(zip(self._positional, args, strict=True))
+        if not kwargs and len(args) == len(self.positional) == len(self.python.parameters):
+            return dict(zip(self.positional, args, strict=True))
         call = self.bind(args, kwargs)
         call.apply_defaults()
         return call.arguments
@@ -110,7 +128,7 @@ class Signature:
             raise TypeError(f"{self.name}() {error}") from None
 
     @functools.cached_property
-    def _positional(self) -> list[str]:
+    def positional(self) -> list[str]:
         return [p.name for p in self.python.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
 
     def check_arguments(self, arguments: Mapping[str, Any]) -> Binder:
@@ -123,10 +141,15 @@ class Signature:
         binder.settle()
         if binder.faults:
             raise argument_error(self.name, binder.faults[0])
+        # Copies of the containers, which the body may change.
+        named = {source.partition(".")[0] for like in self.declared.likes.get(RESULT, ()) for source in like.sources}
+        binder.entries = {name: jax.tree.map(lambda leaf: leaf, arguments.get(name)) for name in named}
         return binder
 
     def check_result(self, binder: Binder, result: Any) -> None:
-        binder.bind(self.declared.types[RESULT], result, "result", self.namespace)
+        binder.bind(
+            self.declared.types[RESULT], result, "result", self.namespace.holding(self.declared, binder.entries)
+        )
         binder.settle()
         if binder.faults:
             fault = binder.faults[0]
@@ -184,9 +207,19 @@ def read_signature(
             types[next(iter(python.parameters))] = RecordType(owner.cls, is_self=True)
         if python.return_annotation in (typing.Self, "Self"):
             types[RESULT] = RecordType(owner.cls, is_self=owner.receiver == "instance")
+        fields = read_record(owner.cls).types.keys() - types.keys() if owner.receiver == "instance" else set()
+        types = {name: _through_self(type_, next(iter(types)), fields) for name, type_ in types.items()}
     negatives = frozenset(p.name for p in python.parameters.values() if type(p.default) is int and p.default < 0)
     declared = Declared(display_name(function), types, parse_conditions(where), negatives - braced)
     return Signature(function, python, declared, owner)
+
+
+def _through_self(type_: Type, receiver: str, fields: set[str]) -> Type:
+    """In a method, `dsl.like` names a field as a shape names a dimension: without `self.`."""
+    if isinstance(type_, LikeType):
+        sources = tuple(f"{receiver}.{name}" if name.partition(".")[0] in fields else name for name in type_.sources)
+        type_ = dataclasses.replace(type_, sources=sources)
+    return map_parts(type_, lambda part: _through_self(part, receiver, fields))
 
 
 def display_name(function: Any) -> str:

@@ -1,9 +1,10 @@
 """The types that annotations are read into."""
 
 import dataclasses
+import inspect
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import jax
 
@@ -73,12 +74,22 @@ class TupleType:
     items: tuple["Type", ...]
 
 
+class Links(NamedTuple):
+    """From `dsl.chain`: each item's `end` is the next one's `start`."""
+
+    start: str
+    end: str
+    ends: tuple[tuple[str, Expr | None], ...]
+    """What the first item's `start` and the last item's `end` are in the enclosing scope, if that is given."""
+
+
 @dataclasses.dataclass(frozen=True)
 class CollectionType:
     """Any number of items of one type."""
 
     item: "Type"
     kind: Literal["list", "tuple", "sequence", "iterable", "dict", "pytree"]
+    chain: Links | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,7 +111,32 @@ class ScalarType:
 
 @dataclasses.dataclass(frozen=True)
 class FunctionType:
+    """A `Callable` whose annotation does not tell the shapes of its arguments and of its result."""
+
     result: "Type"
+
+
+@dataclasses.dataclass(frozen=True)
+class CallableType:
+    """A `Callable` with shapes, or a method of a `Protocol`. Any function or record that fits is one."""
+
+    parameters: tuple["Type", ...]
+    result: "Type"
+    python: inspect.Signature = dataclasses.field(hash=False)
+    """The names, kinds and defaults of the parameters."""
+
+
+@dataclasses.dataclass(frozen=True)
+class LikeType:
+    """From `dsl.like`: the type of other entries of the scope, or of what `through` returns for them."""
+
+    base: "Type"
+    sources: tuple[str, ...]
+    through: Callable[..., Any] | None = dataclasses.field(default=None, hash=False)
+
+    def __str__(self) -> str:
+        names = ", ".join(self.sources)
+        return f"{getattr(self.through, '__name__', 'through')}({names})" if self.through else names
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,6 +145,9 @@ class VariableType:
 
     variable: TypeVar
     bound: "Type"
+    renames: tuple[tuple[str, Expr | None], ...] = ()
+    leading: tuple[Axis, ...] = ()
+    """What `dims` says of it, which `bound` already has."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,6 +155,9 @@ class OuterType:
     """A generic record's type argument, whose names are those of the scope around the record."""
 
     type_: "Type"
+    renames: tuple[tuple[str, Expr | None], ...] = ()
+    leading: tuple[Axis, ...] = ()
+    """What `dims` says of it in the record, and so in the record's names."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -137,6 +179,8 @@ Type: TypeAlias = (
     | ChoiceType
     | ScalarType
     | FunctionType
+    | CallableType
+    | LikeType
     | VariableType
     | OuterType
     | OtherType
@@ -154,8 +198,11 @@ def parts(type_: Type) -> Iterator[Type]:
         case TupleType(children) | UnionType(children):
             for child in children:
                 yield from parts(child)
-        case CollectionType(child) | VariableType(_, child):
+        case CollectionType(child) | VariableType(_, child) | LikeType(child):
             yield from parts(child)
+        case CallableType(parameters, result):
+            for child in (*parameters, result):
+                yield from parts(child)
         case RecordType():
             for _, child in type_.type_arguments:
                 yield from parts(child)
@@ -170,6 +217,10 @@ def map_parts(type_: Type, change: Callable[[Type], Type]) -> Type:
             return dataclasses.replace(type_, item=change(item))
         case FunctionType(result):
             return dataclasses.replace(type_, result=change(result))
+        case CallableType(parameters, result):
+            return dataclasses.replace(type_, parameters=tuple(map(change, parameters)), result=change(result))
+        case LikeType(base):
+            return dataclasses.replace(type_, base=change(base))
         case RecordType():
             return dataclasses.replace(type_, type_arguments=tuple((v, change(t)) for v, t in type_.type_arguments))
     return type_
@@ -181,8 +232,10 @@ def dimension_names(type_: Type) -> Iterator[str]:
         sizes: list[Expr | None] = []
         if isinstance(part, ArrayType):
             sizes = [axis.size for axis in part.axes]
-        elif isinstance(part, RecordType):
+        elif isinstance(part, RecordType | VariableType):
             sizes = [axis.size for axis in part.leading] + [size for _, size in part.renames]
+        elif isinstance(part, CollectionType) and part.chain:
+            sizes = [size for _, size in part.chain.ends]
         yield from (name for size in sizes if size is not None for name in names_in(size))
 
 
@@ -208,4 +261,8 @@ def show_type(type_: Type) -> str:
             return " | ".join(map(repr, values))
         case VariableType(_, inner) | OuterType(inner):
             return show_type(inner)
+        case CallableType(parameters, result):
+            return f"({', '.join(map(show_type, parameters))}) -> {show_type(result)}"
+        case LikeType():
+            return f"the type of {type_}"
     return str(type_) if isinstance(type_, ArrayType) else "anything"

@@ -19,10 +19,12 @@ from dsl._signatures.promises import Names
 from dsl._signatures.reading import is_static
 from dsl._signatures.signature import Signature
 from dsl._signatures.types import FLOAT
+from dsl._wrappers.callables import Boxed, box, takes_callables
 from dsl._wrappers.contract import ATTRIBUTE, contract_of
 from dsl._wrappers.memory import remember
+from dsl._wrappers.pickling import picklable
 from dsl._wrappers.results import pack, require_returnable
-from dsl._wrappers.typed import typed
+from dsl._wrappers.typed import is_callable_record, typed
 from typeclasses import DTypeError, string
 
 P = ParamSpec("P")
@@ -41,6 +43,7 @@ def jit(
     prove: bool = True,
     independent: Names = (),
     causal: Names = (),
+    trusted: bool = False,
     donate: str | Sequence[str] = (),
 ) -> Callable[P, R]: ...
 @overload
@@ -50,8 +53,10 @@ def jit(
     prove: bool = True,
     independent: Names = (),
     causal: Names = (),
+    trusted: bool = False,
     donate: str | Sequence[str] = (),
 ) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+@picklable
 @boundary
 def jit(
     function: Any = None,
@@ -61,20 +66,25 @@ def jit(
     prove: bool = True,
     independent: Names = (),
     causal: Names = (),
+    trusted: bool = False,
     donate: str | Sequence[str] = (),
 ) -> Any:
-    """`typed` plus `jax.jit`. Parameters of type `int`, `bool`, `str`, `Literal` or `Callable` are static.
+    """`typed` plus `jax.jit`. Parameters of type `int`, `bool`, `str` or `Literal` are static, and so are functions.
 
+    A layer is traced, whether it is an argument of type `Callable` or the very thing that is compiled.
     Types are checked while JAX traces, so a call at shapes that were seen before pays nothing for them.
     `donate` names the parameters whose memory the result may take over; they cannot be used after the call.
     """
     options: dict[str, Any] = {"where": where, "prove": prove, "independent": independent, "causal": causal}
+    options |= {"trusted": trusted}
     if function is None:
         return functools.partial(jit, donate=donate, **options)
     if isinstance(function, staticmethod | classmethod):
         return type(function)(jit(function.__func__, donate=donate, **options))
     if isinstance(function, types.MethodType):
         return types.MethodType(jit(function.__func__, donate=donate, **options), function.__self__)
+    if is_callable_record(function):
+        return types.MethodType(jit(type(function).__call__, donate=donate, **options), function)
     checked = typed(function, **options)
     getattr(checked, ATTRIBUTE).is_compiled = True
     return compile_typed(checked, donate)
@@ -127,9 +137,11 @@ class _Compiled:
     def run_in_check(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Convert arguments and results as `jax.jit` does, but stay in the caller's trace, where lemmas serve."""
         signature = self._signature(args)
-        call, static = signature.bind(args, kwargs), _static_names(signature)
+        call, static, boxed = signature.bind(args, kwargs), _static_names(signature), _boxed_names(signature)
         for name, value in call.arguments.items():
-            if name not in static:
+            if name in boxed:
+                call.arguments[name] = Boxed.of(value).open()
+            elif name not in static:
                 call.arguments[name] = _as_traced(value)
             elif not isinstance(value, Hashable):
                 hash(value)
@@ -151,18 +163,26 @@ class _Compiled:
 
     def _run_first(self, /, *args: Any, **kwargs: Any) -> Any:
         signature = self._signature(args)
+        boxed = _boxed_names(signature)
 
         @functools.wraps(self._checked)
         def traced(*args: Any, **kwargs: Any) -> Any:
             require_widened(self._name, (args, kwargs))
-            args, kwargs = _with_floats(signature, signature.bind(args, kwargs))
+            call = signature.bind(args, kwargs)
+            call.arguments |= {name: value.open() for name, value in call.arguments.items() if name in boxed}
+            args, kwargs = _with_floats(signature, call)
             result = as_body(self._checked)(*args, **kwargs)
             require_returnable(self._name, result)
             return pack(result)
 
         jitted = jax.jit(traced, static_argnames=_static_names(signature), donate_argnames=self.donated)
-        self.run = self._jitted = jitted
-        return jitted(*args, **kwargs)
+
+        def run_boxed(*args: Any, **kwargs: Any) -> Any:
+            args, kwargs = box(boxed, signature.positional, args, kwargs)
+            return jitted(*args, **kwargs)
+
+        self.run = self._jitted = run_boxed if boxed else jitted
+        return self.run(*args, **kwargs)
 
     def _signature(self, args: tuple[Any, ...]) -> Signature:
         contract = contract_of(self._checked)
@@ -213,7 +233,13 @@ def _static_names(signature: Signature) -> list[str]:
         is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         if not is_variadic and (is_plain or is_class or is_static(signature.declared.types[name], floats=False)):
             names.append(name)
-    return names
+    return [name for name in names if name not in _boxed_names(signature)]
+
+
+def _boxed_names(signature: Signature) -> list[str]:
+    """The parameters that may be given a function or a layer."""
+    single = (p.name for p in signature.python.parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
+    return [name for name in single if takes_callables(signature.declared.types[name])]
 
 
 def _dtypes(args: Any, kwargs: Any) -> tuple[Any, ...]:

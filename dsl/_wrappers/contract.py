@@ -51,6 +51,7 @@ class Contract:
         self.promises: tuple[Promise, ...] = ()
         self.checks_calls = True
         self.is_compiled: bool = earlier is not None and earlier.is_compiled
+        self.is_trusted: bool = earlier is not None and earlier.is_trusted
         self.wrapper: Any = None
         """What `typed` made of the function."""
         self._outer: Any = function
@@ -83,6 +84,7 @@ class Contract:
                 signature,
                 function=self._outer,
                 is_compiled=self.is_compiled and is_held,
+                is_trusted=self.is_trusted,
                 described=self.function if is_held else None,
             )
         return self._signature

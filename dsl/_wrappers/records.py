@@ -8,17 +8,19 @@ from typing import Any, TypeVar, dataclass_transform, overload
 
 import jax
 
+from dsl._checker.plan.fitting import try_out
 from dsl._compat.frames import user_frame
 from dsl._compat.symbolic import active_path
 from dsl._core.frames import boundary
 from dsl._core.proof import state
-from dsl._core.records import DATA_FIELDS, INVARIANTS, LOCALS
+from dsl._core.records import DATA_FIELDS, HOLDS_LAYERS, INVARIANTS, LOCALS, RECORDS
 from dsl._core.sizes import describe
 from dsl._core.tensor import TensorBase
 from dsl._signatures.binding import Binder
 from dsl._signatures.namespace import Namespace
 from dsl._signatures.reading import is_static, read_record
 from dsl._signatures.signature import argument_error
+from dsl._wrappers.callables import register_with_layers, takes_layers
 from dsl._wrappers.contract import check_level, local_names
 from dsl._wrappers.memory import is_safe_to_keep, remember, types_of
 from dsl._wrappers.notebook import add_display
@@ -49,7 +51,8 @@ def record(cls: Any = None, /, *, where: str = "") -> Any:
     """Make a class a frozen dataclass that is a pytree, compared by identity.
 
     Its fields and methods share dimension names, and `where` states invariants on them. Fields of type `int`,
-    `float`, `str`, `bool`, `Literal` or `Callable` are static: they are not leaves.
+    `float`, `str`, `bool`, `Literal` or `Callable` are static: they are not leaves. A `Callable` with
+    shapes, or a `Protocol`, may also hold a record, which is data.
     """
     if cls is None:
         return functools.partial(record, where=where)
@@ -66,6 +69,7 @@ def record(cls: Any = None, /, *, where: str = "") -> Any:
         fields.validate()
     marked = {field.name: field.metadata.get("static") for field in dataclasses.fields(cls)}
     static = [name for name, type_ in fields.types.items() if marked[name] or is_static(type_, floats=True)]
+    RECORDS.add(cls)
     _guard_init(cls, static)
     _register(cls, [name for name in fields.types if name not in static], static)
     return cls
@@ -105,6 +109,8 @@ def _validate(instance: Any, cls: type, static: list[str]) -> None:
         elif fault.kind == "shape" and stack_depth(instance):
             fault = dataclasses.replace(fault, notes=tuple(note.format(fields.name) for note in _STACKED))
         raise argument_error(fields.name, fault, "field")
+    for given in binder.callables:
+        try_out(given, binder)
     for name in static:
         leaves = jax.tree.leaves(values[name], lambda node: isinstance(node, TensorBase))
         for leaf in leaves:
@@ -112,7 +118,8 @@ def _validate(instance: Any, cls: type, static: list[str]) -> None:
             if isinstance(leaf, TensorBase) or (isinstance(leaf, jax.Array) and active_path() is None):
                 raise DTypeError(
                     f"the field `{name}` of {fields.name} is static, but holds {describe(leaf)}",
-                    'annotate it as a tensor, such as `Float[Tensor, ""]`, or as the record that it is',
+                    'annotate it as a tensor, such as `Float[Tensor, ""]`, as the record that it is, '
+                    "or as a `Callable` with shapes",
                     code="field-type",
                 )
 
@@ -120,6 +127,10 @@ def _validate(instance: Any, cls: type, static: list[str]) -> None:
 def _register(cls: Any, data: list[str], static: list[str]) -> None:
     setattr(cls, _REBUILT, True)
     setattr(cls, DATA_FIELDS, frozenset(data))
+    if layers := [name for name in data if takes_layers(read_record(cls).types[name])]:
+        setattr(cls, HOLDS_LAYERS, True)
+        register_with_layers(cls, data, static, layers)
+        return
     # JAX insists that the names be those of the dataclass's `__init__`, so it is shown such a dataclass.
     fields = cls.__dataclass_fields__
     cls.__dataclass_fields__ = vars(dataclasses.make_dataclass("_", [*data, *static, _REBUILT]))["__dataclass_fields__"]

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from dsl._core.records import DATA_FIELDS, field_names
+from dsl._core.records import DATA_FIELDS, HOLDS_LAYERS, field_names
 from dsl._core.sizes import is_size
 from dsl._core.tensor import set_array
 from dsl._ops import Tensor
@@ -94,4 +94,4 @@ def _is_tensor(node: Any) -> bool:
 
 
 def _is_record(node: Any) -> bool:
-    return DATA_FIELDS in vars(type(node))
+    return DATA_FIELDS in vars(type(node)) and HOLDS_LAYERS not in vars(type(node))

@@ -7,21 +7,27 @@ import types
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, overload
 
+import jax
+
+from dsl._checker.plan.fitting import bare, holding, is_wrapped
+from dsl._checker.plan.unknowns import dtypes_of, filled, value_of
 from dsl._compat.frames import user_frame
 from dsl._core.frames import boundary, hide_internals
 from dsl._core.names import enclosing_scope
 from dsl._core.proof import Scope, state
 from dsl._core.sizes import describe
 from dsl._signatures.binding import Binder
+from dsl._signatures.decorators import TRUSTED
 from dsl._signatures.namespace import Namespace
 from dsl._signatures.owners import is_method
 from dsl._signatures.promises import Names, Promise, read_promises
 from dsl._signatures.shapes import parse_shape
-from dsl._signatures.signature import Signature, read_signature
+from dsl._signatures.signature import RESULT, Signature, read_signature
 from dsl._signatures.types import ArrayType
 from dsl._wrappers.contract import ATTRIBUTE, Contract, check_level, is_enclosed, local_names
 from dsl._wrappers.families import Families, as_error
 from dsl._wrappers.memory import is_safe_to_keep, remember, types_of
+from dsl._wrappers.pickling import picklable
 from typeclasses import DTypeError, ShapeError
 
 P = ParamSpec("P")
@@ -30,33 +36,53 @@ R = TypeVar("R")
 
 @overload
 def typed(
-    function: Callable[P, R], /, *, where: str = "", prove: bool = True, independent: Names = (), causal: Names = ()
+    function: Callable[P, R],
+    /,
+    *,
+    where: str = "",
+    prove: bool = True,
+    independent: Names = (),
+    causal: Names = (),
+    trusted: bool = False,
 ) -> Callable[P, R]: ...
 @overload
 def typed(
-    *, where: str = "", prove: bool = True, independent: Names = (), causal: Names = ()
+    *, where: str = "", prove: bool = True, independent: Names = (), causal: Names = (), trusted: bool = False
 ) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+@picklable
 @boundary
 def typed(
-    function: Any = None, /, *, where: str = "", prove: bool = True, independent: Names = (), causal: Names = ()
+    function: Any = None,
+    /,
+    *,
+    where: str = "",
+    prove: bool = True,
+    independent: Names = (),
+    causal: Names = (),
+    trusted: bool = False,
 ) -> Any:
     """Hold a function to its annotations: prove each family of calls at its first, and check every call.
 
     `where` states preconditions on sizes, such as `"d % heads == 0, seq <= max_seq"`. The proof assumes them and
-    each call checks them. With `prove=False`, only calls are checked.
+    each call checks them. With `prove=False`, only calls are checked. With `trusted=True`, the proofs of its
+    callers also stay out of the body and take the annotations' word, as a kernel, a callback or a solver needs.
 
     `independent="batch"` promises that the result at one position of that dimension depends on no other position of
     it, and `causal="seq"` on no later one. Each takes a name or a tuple of names, and the proof includes them.
     """
     options: dict[str, Any] = {"where": where, "prove": prove, "independent": independent, "causal": causal}
+    options |= {"trusted": trusted}
     if function is None:
         return functools.partial(typed, **options)
     if isinstance(function, staticmethod | classmethod):
         return type(function)(typed(function.__func__, **options))
     if inspect.ismethod(function):
         return types.MethodType(typed(function.__func__, **options), function.__self__)
+    if is_callable_record(function):
+        return types.MethodType(typed(type(function).__call__, **options), function)
     contract = make_contract("typed", function, where, read_promises(independent, causal))
-    calls = _Calls(contract, prove and not is_enclosed(function))
+    contract.is_trusted |= trusted
+    calls = _Calls(contract, prove and not contract.is_trusted and not is_enclosed(function))
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -67,8 +93,15 @@ def typed(
             raise
 
     setattr(call, ATTRIBUTE, contract)
+    setattr(call, TRUSTED, contract.is_trusted)
     contract.wrapper = call
     return call
+
+
+def is_callable_record(value: Any) -> bool:
+    """Whether a value is a pytree, such as a layer, whose class has a `__call__` written in Python."""
+    is_node = callable(value) and not jax.tree_util.all_leaves([value])
+    return is_node and inspect.isfunction(inspect.unwrap(type(value).__call__))
 
 
 class _Calls:
@@ -89,6 +122,8 @@ class _Calls:
             return self._contract.function(*args, **kwargs) if self._level == "off" else self._run_real(args, kwargs)
         # In a caller's proof the body is traced in line, at the caller's sizes.
         signature = self._contract.signature(args[0] if args else None)
+        if signature.is_trusted and state.trusts:
+            return _declared_result(signature, args, kwargs)
         if self._proves and state.calls is not None:
             state.calls.append((signature, args, kwargs))
 
@@ -119,7 +154,8 @@ class _Calls:
             if error is None:
                 raise
             raise as_error(error) from None
-        if is_safe_to_keep(key) and is_safe_to_keep(result_key := types_of(result)):
+        holds_functions = any(is_wrapped(signature, given) for given in binder.callables)
+        if not holds_functions and is_safe_to_keep(key) and is_safe_to_keep(result_key := types_of(result)):
             remember(self._passed, key, (sizes, result_key))
         return result
 
@@ -127,11 +163,26 @@ class _Calls:
 def _run_checked(signature: Signature, binder: Binder, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     outer, state.scope = state.scope, signature.scope(binder)
     try:
-        result = signature.function(*args, **kwargs)
+        if binder.callables:
+            with holding(signature, binder, args, kwargs) as (held, named):
+                result = bare(signature.function(*held, **named))
+        else:
+            result = signature.function(*args, **kwargs)
         signature.check_result(binder, result)
         return result
     finally:
         state.scope = outer
+
+
+def _declared_result(signature: Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """In a proof: what a trusted function says that it returns."""
+    binder = signature.check_arguments(arguments := signature.arguments(args, kwargs))
+    names, name = signature.namespace.holding(signature.declared, binder.entries), signature.name
+    with holding(signature, binder, args, kwargs):
+        result = value_of(
+            signature.declared.types[RESULT], f"{name}(...)", names, binder, dtypes_of([*arguments.values()])
+        )
+    return filled(result, [*arguments.values()], f"{name} returns what it declares")
 
 
 def make_contract(decorator: str, function: Any, where: str, promises: tuple[Promise, ...]) -> Contract:

@@ -15,10 +15,11 @@ from dsl.io._checkpoint import Checkpoint
 from dsl.io._errors import CheckpointError, printable, quoted
 from dsl.io._faults import Faults
 from dsl.io._layouts import Layout, of_last_axes
+from dsl.io._likes import templates_for
 from dsl.io._matching import Matching
 from dsl.io._names import Names, Rename
 from dsl.io._open import Source, open_source
-from dsl.io._plan import Plan, Slot
+from dsl.io._plan import ABSENT, Plan, Slot
 from dsl.io._statics import Given
 from dsl.io._trees import as_annotation, is_array, is_plain
 from dsl.io._types import STRING, Device, TensorType, to_device, to_tensor
@@ -95,15 +96,19 @@ def load(
         raise TypeError(f"`like` must be a record class, or a tree that holds tensors, but it is {like!r:.100}")
     if layout not in ("torch", "dsl", None):
         raise ValueError(f'`layout` must be "torch", "dsl" or None, but it is {layout!r:.100}')
-    given = Given(static or {})
     cast = bool(cast) if cast is None or isinstance(cast, bool) else element_of(cast).dtype
     with open_source(path) as checkpoint:
         title = like.__name__ if isinstance(like, type) else "the template"
-        faults = Faults(f"{checkpoint._path} does not fit {title}")
-        contents = Names(checkpoint, rename, part)
+        templates: dict[str, Any] = {}
         try:
-            plan = _plan(like, contents, given, layout)
-            types = Matching(plan, contents, given, cast, faults).types
+            while True:  # again for each step of `dsl.like`
+                faults = Faults(f"{checkpoint._path} does not fit {title}")
+                contents, given = Names(checkpoint, rename, part), Given(static or {})
+                plan = _plan(like, contents, given, layout, templates)
+                types = Matching(plan, contents, given, cast, faults).types
+                if not plan.likes or len(types) < len(plan.slots) or any(s.value is ABSENT for s in plan.settings):
+                    break
+                templates |= templates_for(plan, types)
         except RecursionError:
             raise CheckpointError(checkpoint._path, "its names or its metadata are nested too deeply") from None
         faults.raise_any()
@@ -117,8 +122,8 @@ def load(
         return plan.build()
 
 
-def _plan(like: Any, contents: Names, given: Given, layout: Layout) -> Plan:
-    plan = Plan(like, contents, given, layout)
+def _plan(like: Any, contents: Names, given: Given, layout: Layout, templates: Mapping[str, Any]) -> Plan:
+    plan = Plan(like, contents, given, layout, templates)
     if len(plan.lists) > 1:
         raise ShapeError(
             f"a lamp file has no names, so it does not tell the lengths of {' and '.join(map(quoted, plan.lists))}",
@@ -127,9 +132,9 @@ def _plan(like: Any, contents: Names, given: Given, layout: Layout) -> Plan:
         )
     if not plan.lists:
         return plan
-    fixed = len(Plan(like, contents, given, layout, length=0).slots)
+    fixed = len(Plan(like, contents, given, layout, templates, length=0).slots)
     length = math.ceil((len(contents.entries) - fixed) / max(1, len(plan.slots) - fixed))
-    return Plan(like, contents, given, layout, max(0, length))
+    return Plan(like, contents, given, layout, templates, max(0, length))
 
 
 def _place(plan: Plan, types: Mapping[Slot, TensorType], device: Device, faults: Faults) -> None:

@@ -2,8 +2,7 @@
 
 import collections
 import dataclasses
-import typing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import jax
@@ -13,22 +12,24 @@ from dsl._core.records import assemble, field_defaults, is_record_class
 from dsl._core.tensor import TensorBase
 from dsl._signatures.binding import Binder
 from dsl._signatures.namespace import Namespace
-from dsl._signatures.reading import Declared, read_fields, read_record, read_type
-from dsl._signatures.shapes import Axis
+from dsl._signatures.protocols import is_layer_type
+from dsl._signatures.reading import Declared, read_fields, read_record
 from dsl._signatures.types import (
     NONE,
     ArrayType,
     CollectionType,
+    LikeType,
     OtherType,
     RecordType,
     TupleType,
     Type,
     UnionType,
 )
+from dsl.io._dicts import ANY_TENSOR, ANYTHING, item_of_ordered_dict, reordered, saved_keys, saved_order, tensor_names
 from dsl.io._fingerprints import fingerprint
 from dsl.io._layouts import Layout, Order, torch_names, torch_orders
 from dsl.io._names import Entry, Names, Node, is_position
-from dsl.io._statics import Given, Unstorable, decode, family
+from dsl.io._statics import Given, family, saved_layer_class
 from dsl.io._trees import (
     Branch,
     as_annotation,
@@ -43,9 +44,9 @@ from dsl.io._trees import (
 from dsl.io._types import STRING, TensorType
 
 ABSENT: Any = object()
+PENDING: Any = object()
+"""Stands for a part whose type is not known yet."""
 
-_ANYTHING = OtherType(Any)
-_ANY_TENSOR = ArrayType("tensor", (Axis(None, variadic=True),))
 _NO_NAMES = Namespace(frozenset(), {})
 
 
@@ -100,7 +101,12 @@ Build: TypeAlias = Callable[[], Any]
 class Plan:
     """By position, a file does not tell how long a list is, and each gets `length` elements."""
 
-    def __init__(self, like: Any, contents: Names, given: Given, layout: Layout, length: int = 1) -> None:
+    def __init__(
+        self, like: Any, contents: Names, given: Given, layout: Layout, templates: Mapping[str, Any], length: int = 1
+    ) -> None:
+        """`templates` has an example for each part under `dsl.like` that is known so far. `likes` gets the rest."""
+        self.likes: list[tuple[str, LikeType, Namespace]] = []
+        self._templates = templates
         self.slots: list[Slot] = []
         self.settings: list[Setting] = []
         self.records: list[tuple[Declared, Namespace]] = []
@@ -114,28 +120,28 @@ class Plan:
         self._fields: dict[str, Field] = {}
         self._length = length
         self._open: list[type] = []
-        self.build = self._example("", like, _ANYTHING)
+        self.build = self._example("", like, ANYTHING)
 
-    def _example(self, name: str, value: Any, declared: Type) -> Build:
+    def _example(self, name: str, value: Any, declared: Type, beside: Mapping[str, Build] = {}) -> Build:
         if is_array(value):
             array = value.array if isinstance(value, TensorBase) else value
             is_host = isinstance(value, np.ndarray | np.generic)
             kind: Any = "tensor" if isinstance(value, TensorBase) else "numpy" if is_host else "jax"
             options = declared.options if isinstance(declared, UnionType) else (declared,)
-            shown = next((option for option in options if isinstance(option, ArrayType)), _ANY_TENSOR)
+            shown = next((option for option in options if isinstance(option, ArrayType)), ANY_TENSOR)
             dtype = STRING if getattr(array.dtype, "kind", "") in ("S", "U", "T") else array.dtype
             is_placed = isinstance(array, jax.ShapeDtypeStruct) or getattr(array, "committed", False)
             example = TensorType(dtype, tuple(array.shape))
             return self._slot(Slot(name, kind, shown, _NO_NAMES, example, array.sharding if is_placed else None))
         if annotation := as_annotation(value):
-            return self._typed(name, annotation, _outermost(annotation, name))
+            return self._typed(name, annotation, dataclasses.replace(_outermost(annotation, name), entries=beside))
         level = branch(value)
         if level is None or is_plain(value, lambda part: is_array(part) or as_annotation(part)):
             return self._setting(Setting(name, declared, _NO_NAMES, value, is_example=True))
         types = self._enter(name, type(value)).types if is_record_class(type(value)) else {}
         self._compare_hidden(name, level)
-        item = declared.item if isinstance(declared, CollectionType) else _ANYTHING
-        builds = []
+        item = declared.item if isinstance(declared, CollectionType) else ANYTHING
+        builds, siblings = [], dict[str, Build]()
         for step, child in level.children:
             type_ = types.get(step, item)
             # In a static field, a class is a value like any other.
@@ -143,10 +149,11 @@ class Plan:
             if is_class or is_static_scalar(child, type_):
                 builds.append(self._setting(Setting(join(name, step), type_, _NO_NAMES, child, is_example=True)))
             else:
-                builds.append(self._example(join(name, step), child, type_))
-        saved = _saved_order(self._node(name), isinstance(value, collections.OrderedDict))
+                builds.append(self._example(join(name, step), child, type_, siblings))
+            siblings[step] = builds[-1]
+        saved = saved_order(self._node(name), isinstance(value, collections.OrderedDict))
         if isinstance(value, dict) and saved and len(saved) == len(value):
-            return lambda: _reordered(level.rebuild([build() for build in builds]), saved)
+            return lambda: reordered(level.rebuild([build() for build in builds]), saved)
         return lambda: level.rebuild([build() for build in builds])
 
     def _compare_hidden(self, name: str, level: Branch) -> None:
@@ -190,12 +197,22 @@ class Plan:
         is_saved = node.entry is not None and node.entry.is_static
         if isinstance(type_, ArrayType):
             return self._slot(Slot(name, type_.kind, type_, names))
-        if is_saved or self._given.keys_for(name):
+        if isinstance(type_, LikeType):
+            if name in self._templates:
+                return self._example(name, self._templates[name], ANYTHING)
+            self.likes.append((name, type_, names))
+            return lambda: PENDING
+        if is_layer_type(type_) and not is_saved and not self._given.keys_for(name) and not is_empty:
+            if (cls := saved_layer_class(node.note)) is not None:
+                return self._record(name, RecordType(cls), _NO_NAMES, node)
+            self.untyped.append((name, "its annotation admits any layer, and the file does not tell which"))
+            return lambda: None
+        if is_saved or is_layer_type(type_) or self._given.keys_for(name):
             return self._setting(Setting(name, type_, names, default, size=size))
         if isinstance(type_, OtherType) and not is_empty:
-            if values := _item_of_ordered_dict(type_):
+            if values := item_of_ordered_dict(type_):
                 return self._dict(name, node, values, lambda path: self._typed(path, values, names), is_ordered=True)
-            return self._untyped(name, node, _ANY_TENSOR, names)
+            return self._untyped(name, node, ANY_TENSOR, names)
         if not is_structured(type_) or (is_empty and default is not ABSENT and self._is_optional(type_, default)):
             return self._setting(Setting(name, type_, names, default, size=size))
         match type_:
@@ -217,7 +234,7 @@ class Plan:
             self.lists.append(name)
         # A list of which the file has nothing is reported through its first element.
         count = 0 if is_empty and self._recurs(type_) else _count(node) or self._length
-        builds = [self._typed(join(name, i), type_.item, names) for i in range(count)]
+        builds = [self._typed(join(name, i), t, names) for i, t in enumerate(names.item_types(type_, count, name))]
         return lambda: (tuple if type_.kind == "tuple" else list)(build() for build in builds)
 
     def _is_optional(self, type_: Type, default: Any) -> bool:
@@ -238,7 +255,8 @@ class Plan:
         names = Namespace.outermost(record) if is_bare else outer.enter(type_, name or cls.__name__)
         self.records.append((record, names))
         self._open.append(cls)
-        builds = {}
+        builds: dict[str, Build] = {}
+        names = names.holding(record, builds)
         for field, declared in record.types.items():
             size = names.resolve(field) if field in names.named and field in record.int_entries else None
             if field in getattr(cls, "__optional_keys__", ()) and field not in node.children:
@@ -280,7 +298,7 @@ class Plan:
         self, name: str, node: Node, item: Type | None, plan: Callable[[str], Build], is_ordered: bool = False
     ) -> Build:
         keys: list[Any] = list(node.children)
-        saved = _saved_keys(node)
+        saved = saved_keys(node)
         if saved is not None:
             kept = [key for key in saved if (child := self._node(join(name, key))).entry or child.children]
             covered = {steps(join("_", key))[1] for key in kept}
@@ -288,12 +306,12 @@ class Plan:
         elif isinstance(node.note, dict) and "dict" in node.note:
             self.untyped.append((name, "the keys of this dict were saved as objects that only the program knows"))
         if isinstance(item, ArrayType) and (saved is None or not all(self._node(join(name, k)).entry for k in keys)):
-            keys = _tensor_names(name, node)
+            keys = tensor_names(name, node)
         if self._contents.is_positional:
             keys = [entry.name for entry in self._contents.entries] if not name else []
         if not keys and (name or self._contents.entries) and not (item and self._recurs(item)):
             self.untyped.append((name, "the file has no names for this dict"))
-        order = _saved_order(node, is_ordered)
+        order = saved_order(node, is_ordered)
         if (is_ordered or order) and not self._is_in_order(keys, order):
             self.untyped.append((name, "the file does not tell the order of these keys, which an OrderedDict needs"))
         builds = {key: plan(join(name, key)) for key in keys}
@@ -312,7 +330,7 @@ class Plan:
             return self._untyped(child, self._node(child), leaf, names)
 
         if node.entry and node.entry.is_static:
-            return self._setting(Setting(name, _ANYTHING, names))
+            return self._setting(Setting(name, ANYTHING, names))
         match node.note:
             case {"class": cls} if not isinstance(leaf, RecordType):
                 self.untyped.append((name, f"it was saved as a {cls}, which its annotation does not name"))
@@ -340,45 +358,3 @@ def _count(node: Node) -> int:
     """The length of a list. A gap is reported as missing, but a far-off position only as surplus."""
     positions = [int(step) for step in node.children if is_position(step)]
     return max((position + 1 for position in positions if position < 2 * len(positions) + 8), default=0)
-
-
-def _saved_keys(node: Node) -> list[Any] | None:
-    """The keys of the dict that was saved at a node, if they can be rebuilt."""
-    try:
-        return list(dict.fromkeys(decode(node.note["dict"], {})))
-    except (Unstorable, TypeError, KeyError):
-        return None
-
-
-def _saved_order(node: Node, is_expected: bool) -> list[Any] | None:
-    """The keys of the OrderedDict that was saved at a node. Version 1 does not say which dicts were such."""
-    return _saved_keys(node) if isinstance(node.note, dict) and node.note.get("ordered", is_expected) else None
-
-
-def _reordered(filled: dict[Any, Any], keys: list[Any]) -> dict[Any, Any]:
-    if filled.keys() == set(keys):
-        for key in keys:
-            filled[key] = filled.pop(key)
-    return filled
-
-
-def _item_of_ordered_dict(type_: OtherType) -> Type | None:
-    """The kind of an `OrderedDict`'s values. No other check reads their sizes, so none are kept."""
-
-    def kind_of(item: Type) -> Type:
-        match item:
-            case ArrayType(kind):
-                return dataclasses.replace(_ANY_TENSOR, kind=kind)
-            case RecordType(cls):
-                return RecordType(cls)
-            case UnionType(options):
-                return UnionType(tuple(map(kind_of, options)))
-        return _ANYTHING
-
-    if collections.OrderedDict not in (type_.annotation, typing.get_origin(type_.annotation)):
-        return None
-    return kind_of(read_type((Any, *typing.get_args(type_.annotation))[-1], {}))
-
-
-def _tensor_names(name: str, node: Node) -> list[str]:
-    return [entry.name[len(name) + bool(name) :] for entry in node.entries() if not entry.is_static]

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from dsl._core.records import assemble, field_names, is_record_class
+from dsl._core.records import RECORDS, assemble, field_names, is_record_class
 from dsl._ops import Tensor
 from dsl._signatures.types import (
+    CallableType,
     ChoiceType,
     CollectionType,
     FunctionType,
@@ -159,6 +160,12 @@ def family(cls: type[object]) -> Iterator[type]:
     yield cls
 
 
+def saved_layer_class(note: Any) -> type | None:
+    """The one `@record` class with the name that was saved at a node."""
+    found = [cls for cls in list(RECORDS) if note == {"class": cls.__name__}]
+    return found[0] if len(found) == 1 else None
+
+
 def suits(type_: Type, value: Any) -> bool:
     """Whether a static value is of its field's type. Records and tensors are the binder's to judge."""
     match type_:
@@ -175,6 +182,6 @@ def suits(type_: Type, value: Any) -> bool:
             return isinstance(value, dict) and all(suits(item, each) for each in value.values())
         case CollectionType(item, "list" | "tuple" | "sequence" | "iterable"):
             return isinstance(value, tuple | list | str) and all(suits(item, each) for each in value)
-        case FunctionType():
+        case FunctionType() | CallableType():
             return callable(value)
     return True

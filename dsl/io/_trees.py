@@ -13,7 +13,7 @@ import numpy as np
 from dsl._core.records import assemble, field_names, is_record_class
 from dsl._core.tensor import TensorBase
 from dsl._signatures.reading import read_type
-from dsl._signatures.types import ArrayType, OtherType, RecordType, Type, VariableType, parts
+from dsl._signatures.types import ArrayType, LikeType, OtherType, RecordType, Type, VariableType, parts
 
 
 def join(name: str, step: object) -> str:
@@ -37,7 +37,7 @@ def is_hollow(value: object) -> bool:
 
 
 def is_structured(type_: Type) -> bool:
-    return any(isinstance(part, ArrayType | RecordType) for part in parts(type_))
+    return any(isinstance(part, ArrayType | RecordType | LikeType) for part in parts(type_))
 
 
 def is_static_scalar(value: object, declared: Type) -> bool:

@@ -202,7 +202,7 @@ class _Function:
     """An operator that its schema defines in terms of others. The definition may depend on the inputs' types."""
 
     def __init__(self, proto: onnx.NodeProto, operation: Operation, opsets: Mapping[str, int]) -> None:
-        self.schema = schema = operation.schema
+        self.operation, schema = operation, operation.schema
         self.opsets = opsets
         self.arity = len(proto.input)
         self.node = onnx.NodeProto()
@@ -214,6 +214,9 @@ class _Function:
         }
         self.expansions: dict[tuple[bytes, ...], Graph] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"expansions": {}}
+
     def expand(self, inputs: Sequence[Value]) -> Graph:
         types = tuple(_type_of(value).SerializeToString() for value in inputs)
         if types not in self.expansions:
@@ -221,7 +224,7 @@ class _Function:
         return self.expansions[types]
 
     def _body(self, types: tuple[bytes, ...]) -> onnx.FunctionProto:
-        schema: Any = self.schema
+        schema: Any = self.operation.schema
         wanted = self.opsets[schema.domain]
         versions = schema.context_dependent_function_opset_versions or schema.function_opset_versions
         version = max((v for v in versions if v <= wanted), default=min(versions))

@@ -12,6 +12,7 @@ from dsl._core.precision import NeedsX64
 from dsl._core.sizes import is_symbolic
 from dsl._ops import Tensor
 from dsl.onnx import _lowerings  # noqa: F401  fills the table
+from dsl.onnx._dialect import dialect_schema
 from dsl.onnx._errors import ModelError
 from dsl.onnx._host import on_sizes
 from dsl.onnx._protos import read_attribute
@@ -58,6 +59,12 @@ class Operation:
                 raise ModelError(f"{self.label} needs the attribute {name!r}")
         defaults = {name: read_attribute(a.default_value) for name, a in declared.items() if a.default_value.type}
         self.attributes = defaults | attributes
+        self._given = attributes, inputs, outputs
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A schema cannot be pickled, so it is looked up again."""
+        schema = self.schema
+        return _restored, (schema.name, schema.since_version, schema.domain, *self._given), {"outputs": self.outputs}
 
     def _check_counts(self, what: str, count: int, least: int, most: int) -> None:
         if not least <= count <= most:
@@ -113,3 +120,10 @@ class Operation:
 
 def _has_symbolic_sizes(x: Tensor) -> bool:
     return any(map(is_symbolic, x.shape)) or (on_host(x) and not is_known(x))
+
+
+def _restored(name: str, version: int, domain: str, *given: Any) -> Operation:
+    schema = find_schema(name, version, domain) or dialect_schema(name, version)
+    if schema is None:
+        raise ModelError(f"this version of onnx does not know {name} of opset {version}")
+    return Operation(schema, *given)

@@ -78,6 +78,17 @@ class Program:
             if is_float(x.dtype) and x.dtype.itemsize > 1 and x.ndim and name not in fixed
         ]
         self._stored: dict[str, Tensor] = {}
+        self._start_compiling()
+
+    def __getstate__(self) -> dict[str, Any]:
+        compiled = ("_uncompilable", "_plans", "_compiled", "_turned", "_nested")
+        return {name: value for name, value in vars(self).items() if name not in compiled}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start_compiling()
+
+    def _start_compiling(self) -> None:
         self._uncompilable: set[Any] = set()
         self._plans: dict[Any, dict[str, bool]] = {}
         # XLA's own products are the faster for many rows, and YNNPACK's for few.

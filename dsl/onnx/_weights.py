@@ -14,6 +14,9 @@ class Weights:
         self.tensors = tensors
         self._copies = dict(copies)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Weights, (self.tensors,)
+
     def replaced(self, new: Mapping[str, Tensor]) -> "Weights":
         return Weights({**self.tensors, **new}, {name: x for name, x in self._copies.copy().items() if name not in new})
 

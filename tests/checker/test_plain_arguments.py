@@ -152,7 +152,7 @@ def test_a_function_parameter_with_a_typed_result_gets_a_stand_in():
     def stepped(f: Callable[[Vector], Vector], x: Vector) -> Vector:
         return x + f(x)
 
-    assert verdict(stepped) == "tested"
+    assert verdict(stepped) == "proved"
 
 
 class Kernel(eqx.Module):

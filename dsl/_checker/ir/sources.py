@@ -1,12 +1,23 @@
 """The user's code behind a trace."""
 
 from types import CodeType
+from typing import Any
 
-from jax.extend.core import ClosedJaxpr
+from jax.extend.core import ClosedJaxpr, Literal
 
 from dsl._compat.frames import Owner, owner_of
 from dsl._compat.jaxprs import equations, frames_of
 from dsl._core.frames import call_jax
+
+
+def codes_given_numbers(jaxpr: ClosedJaxpr) -> set[CodeType]:
+    """The code that computed with what may stand for a Python number: a traced scalar that is weakly typed."""
+    given = (e for e in equations(jaxpr) if any(map(_is_number, e.invars)))
+    return set({id(code): code for equation in given for code, _ in frames_of(equation)}.values())
+
+
+def _is_number(operand: Any) -> bool:
+    return not isinstance(operand, Literal) and getattr(operand.aval, "weak_type", False) and not operand.aval.shape
 
 
 def user_codes(jaxpr: ClosedJaxpr) -> tuple[set[CodeType], bool]:

@@ -35,6 +35,11 @@ class ArrayPlanner:
         self._preset: dict[str, int] = {}
         self._group: str | None = None
         self._is_plain_jax = False
+        self._variadics: dict[str, list[Expr]] = {}
+        self._variables: dict[str, Any] = {}
+        """What each `*name` and each dtype variable was taken for."""
+        self._callables: list[tuple[str, list[Expr]]] = []
+        """The path of each callable, and the dimensions of its arguments."""
 
     def choose(self, label: str, options: Sequence[Option], show: Callable[[Option], str], minor: bool) -> Option:
         if label not in self.picked:
@@ -112,10 +117,14 @@ class ArrayPlanner:
             return [f"{path}...[{index}]" for index in range(rank)]
         lower = tuple(range(rank)) if axis.broadcasts else ()  # broadcasting adds axes in front
         kept = self._extent(f"rank of {axis} in {path}", Extent(family, path, rank, lower))
-        return [f"{str(axis.size).replace('*', '')}[{index}]" for index in range(rank - kept, rank)]
+        sizes: list[Expr] = [f"{str(axis.size).replace('*', '')}[{index}]" for index in range(rank - kept, rank)]
+        self._variadics[str(axis.size)] = max(sizes, self._variadics.get(str(axis.size), []), key=len)
+        return sizes
 
     def _plan_dtype(self, type_: ArrayType, path: str, names: Namespace) -> Any:
         self.case.dtypes.add(dtype := self._choose_dtype(type_, path, names))
+        if isinstance(variable := names.resolve_dtype(type_), DTypeVariable):
+            self._variables[variable.name] = dtype
         return dtype
 
     def _choose_dtype(self, type_: ArrayType, path: str, names: Namespace) -> Any:

@@ -1,6 +1,7 @@
 """The dimensions of a call that an untyped value fixes, as an optimiser's state fixes a model's."""
 
 import dataclasses
+import inspect
 import itertools
 from collections.abc import Iterable, Mapping
 from types import ModuleType
@@ -24,6 +25,16 @@ def hold(case: Case, outcome: Outcome, reach: Reach) -> Case | None:
     written = {constant + step for constant in reach.constants for step in (0, 1, -1)}
     written |= {case.call.sizes[name] for name in case.private}
     free = [name for name in case.names if name not in case.fixed]
+    of_callables = [
+        name for name in free if name in case.call.of_callables or name.rpartition("[")[0] in case.call.of_callables
+    ]
+    if of_callables and any(_is_in_callable(failure, case.call.code) for failure in failures):
+        involved = {
+            n for failure in failures for claim in failure.branches or [failure.claim or 0] for n in names_in(claim)
+        }
+        return dataclasses.replace(
+            case, held=(*case.held, *([n for n in of_callables if n in involved] or of_callables))
+        )
     for failure in failures if untyped or case.call.untyped else ():
         names = _fixed_by(failure, free, untyped, written)
         # A comparison with 1 is mostly a test for broadcasting, so a path does not take it for a cause.
@@ -31,6 +42,13 @@ def hold(case: Case, outcome: Outcome, reach: Reach) -> Case | None:
         if held := [name for name in free if name in names]:
             return dataclasses.replace(case, held=(*case.held, *held))
     return None
+
+
+def _is_in_callable(failure: Failure, given: list[Any]) -> bool:
+    """Whether a function among the arguments failed, or returned what its type does not admit."""
+    codes = [getattr(inspect.unwrap(function), "__code__", None) for function in given if inspect.isroutine(function)]
+    error = failure.error
+    return error.code.startswith("callable-") or any(s and s.code in codes for s in (error.site, *error.callers))
 
 
 def _fixed_by(failure: Failure, free: list[str], untyped: set[int], written: set[int]) -> list[str]:

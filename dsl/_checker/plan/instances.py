@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from dsl._checker.case import Build, CannotBuild, Guess
-from dsl._checker.plan.arrays import ArrayPlanner, admitted_empty
+from dsl._checker.plan.arrays import admitted_empty
+from dsl._checker.plan.callables import CallablePlanner
 from dsl._checker.plan.classes import (
     construct,
     has_python_init,
@@ -17,22 +18,27 @@ from dsl._checker.plan.classes import (
     is_abstract,
     stand_ins,
 )
+from dsl._checker.plan.unknowns import built_once
 from dsl._core.records import field_defaults, is_record_class
 from dsl._signatures.namespace import Namespace, field_path
-from dsl._signatures.reading import Declared, read_fields
+from dsl._signatures.protocols import is_protocol
+from dsl._signatures.reading import Declared, holds_arrays, read_fields
 from dsl._signatures.signature import Signature, read_signature
 from dsl._signatures.types import (
     INT,
     ArrayType,
+    CallableType,
+    FunctionType,
     OtherType,
     RecordType,
     Type,
+    UnionType,
 )
 
 NO_DEFAULT: Any = inspect.Parameter.empty
 
 
-class InstancePlanner(ArrayPlanner, abc.ABC):
+class InstancePlanner(CallablePlanner, abc.ABC):
     def __init__(self, picks: tuple[int, ...], ranks: Sequence[int], groups: bool) -> None:
         super().__init__(picks, ranks)
         self._groups = groups
@@ -63,6 +69,8 @@ class InstancePlanner(ArrayPlanner, abc.ABC):
             raise CannotBuild(f"`{path}` contains its own type, {cls.__name__}")
         self._records.append(cls)
         try:
+            if is_protocol(cls) and not type_.is_self and holds_arrays(type_):
+                return self._plan_protocol(type_, path, names.enter(type_, path))
             if is_abstract(cls):
                 return self._plan_stand_in(type_, path, names)
             if not is_record_class(cls):
@@ -72,6 +80,15 @@ class InstancePlanner(ArrayPlanner, abc.ABC):
             return self._plan_fields(type_, path, names.enter(type_, path))
         finally:
             self._records.pop()
+
+    def _plan_protocol(self, type_: RecordType, path: str, names: Namespace) -> Build:
+        members = read_fields(type_)
+        methods = {name: t for name, t in members.types.items() if isinstance(t, CallableType | FunctionType)}
+        fields: dict[str, Build] = {}
+        names = names.holding(members, fields)
+        for name in (name for name in members.types if name not in methods):
+            fields[name] = self._plan_entry(members, name, members.types[name], f"{path}.{name}", names, NO_DEFAULT)
+        return self._plan_callable(methods, built_once(members, fields), path, names)
 
     def _plan_stand_in(self, type_: RecordType, path: str, names: Namespace) -> Build:
         method = self._signature.name.rpartition(".")[2] if self._signature and type_.is_self else ""
@@ -85,14 +102,17 @@ class InstancePlanner(ArrayPlanner, abc.ABC):
         raise CannotBuild(f"`{path}` is of the abstract class {type_.cls.__name__}; check a concrete one")
 
     def _plan_fields(self, type_: RecordType, path: str, names: Namespace) -> Build:
-        record, defaults, builds = read_fields(type_), field_defaults(type_.cls), {}
-        outer = self._group
+        record, defaults, builds = read_fields(type_), field_defaults(type_.cls), dict[str, Build]()
+        outer, names = self._group, names.holding(record, builds)
         for name, field in record.types.items():
             is_deep = len(self._records) > 1 or path.endswith("]")
             self._group = f"every {record.name}.{name}" if self._groups and is_deep else None
             place = field_path(type_, path, name)
             builds[name] = self._plan_entry(record, name, field, place, names, defaults.get(name, NO_DEFAULT))
+            if isinstance(field, UnionType) and (option := self.case.choices.taken.get(self._group or place)):
+                self.case.choices.peers.setdefault((type_.cls, name), {})[self._group or place] = option
         self._group = outer
+        built_once(record, builds)
         if self._is_plain_jax:
             self.case.loose.owners |= {
                 names.prefix + n: type_.cls for n in record.names if names.prefix and n not in names.links

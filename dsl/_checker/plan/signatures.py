@@ -3,6 +3,8 @@
 import dataclasses
 import itertools
 import re
+import types
+import typing
 from collections.abc import Collection, Sequence
 from types import CodeType
 from typing import Any
@@ -16,6 +18,7 @@ from dsl._checker.plan.classes import (
 )
 from dsl._checker.plan.instances import NO_DEFAULT, InstancePlanner, is_key
 from dsl._checker.plan.numbers import values_for_numbers
+from dsl._checker.plan.unknowns import built_once, plan_like
 from dsl._compat.bytecode import assertions, steps_of
 from dsl._core.records import is_named_tuple
 from dsl._signatures.namespace import Namespace
@@ -24,10 +27,12 @@ from dsl._signatures.signature import Signature
 from dsl._signatures.types import (
     NONE,
     ArrayType,
+    CallableType,
     ChoiceType,
     CollectionType,
     ElementType,
     FunctionType,
+    LikeType,
     OtherType,
     RecordType,
     ScalarType,
@@ -73,6 +78,7 @@ class Planner(InstancePlanner):
         if self._is_plain_jax:
             self._divisors = _asserted_divisors(signature.body.__code__)
         self.case.arguments = self._plan_parameters(signature, signature.namespace, "")
+        self._assume_callables_fit()
         self.case.loose.shared = (self.case.loose.of_init or set()).intersection(signature.declared.names)
         for name in self._sized_paths & self.case.names.keys():
             raise CannotBuild(f"the size `{signature.computed[name]}` is no `int` field; give that axis a name")
@@ -88,7 +94,7 @@ class Planner(InstancePlanner):
 
     def _plan_parameters(self, signature: Signature, names: Namespace, prefix: str) -> dict[str, Build]:
         builds: dict[str, Build] = {}
-        owner = signature.owner
+        owner, names = signature.owner, names.holding(signature.declared, builds)
         for index, (name, parameter) in enumerate(signature.python.parameters.items()):
             type_ = signature.declared.types[name]
             if index == 0 and owner is not None and owner.receiver != "nothing":
@@ -107,7 +113,7 @@ class Planner(InstancePlanner):
                 type_ = _KEY
             builds[name] = self._plan_entry(signature.declared, name, type_, prefix + name, names, parameter.default)
         self._assume(signature.declared, names)
-        return builds
+        return built_once(signature.declared, builds)
 
     def _plan_entry(self, scope: Declared, name: str, type_: Type, path: str, names: Namespace, default: Any) -> Build:
         if name in scope.int_entries and (name in names.named or path in self._sized_paths or path in self._divisors):
@@ -140,6 +146,10 @@ class Planner(InstancePlanner):
                 return _constant(element_of(self._plan_dtype(ArrayType("tensor", (), dtype_set), path, names)))
             case RecordType():
                 return self._plan_instance(type_, path, names)
+            case LikeType():
+                return plan_like(type_, path, names)
+            case CallableType():
+                return self._plan_callable({"__call__": type_}, {}, path, names)
             case TupleType(items):
                 builds = [self.plan(item, f"{path}[{index}]", names) for index, item in enumerate(items)]
                 return lambda inputs: tuple(build(inputs) for build in builds)
@@ -167,6 +177,9 @@ class Planner(InstancePlanner):
                 raise CannotBuild(f"the annotation of `{path}` cannot be evaluated ({cause})")
             case OtherType(annotation) if annotation is Any:
                 raise CannotBuild(f"`{path}` has no type; annotate it, or give it a default")
+            case OtherType(annotation) if typing.get_origin(annotation) in (typing.Union, types.UnionType):
+                like = 'as in `Annotated[..., dsl.like("model", through=optimizer.init)]`'
+                raise CannotBuild(f"`{path}` may be any tree of arrays; say which, {like}, or check a call")
             case FunctionType(result) if default is NO_DEFAULT and _is_settled(result, names):
                 self.case.guess(f"`{path}` was taken for a function that ignores its arguments")
                 returned = self.plan(result, f"{path}()", names)
@@ -238,7 +251,9 @@ class Planner(InstancePlanner):
             return lambda inputs: {key: build(inputs) for key, build in items.items()}
         is_loose = any(map(has_python_init, self._records))  # an `__init__` may make its lists to match
         length = self._extent(f"len({path})", Extent(LENGTH, path, length, LENGTHS, is_loose))
-        builds = [self.plan(type_.item, f"{path}[{index}]", names) for index in range(length)]
+        builds = [
+            self.plan(item, f"{path}[{i}]", names) for i, item in enumerate(names.item_types(type_, length, path))
+        ]
         container: Any = tuple if type_.kind == "tuple" else list
         if type_.kind in ("sequence", "iterable"):
             advice = f"`{path}` may be a tuple; annotate it as a `list`, or convert it"

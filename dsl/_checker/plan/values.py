@@ -12,12 +12,14 @@ from dsl._checker.case import Build, Call, CannotBuild, Case, Inputs
 from dsl._checker.plan.arrays import admitted_empty, size_of
 from dsl._checker.plan.classes import has_validator, instance_of
 from dsl._checker.plan.copies import Copies
+from dsl._checker.plan.unknowns import built_once, plan_like
 from dsl._core.records import field_defaults, field_names, is_named_tuple
 from dsl._core.sizes import is_size
 from dsl._core.tensor import TensorBase
 from dsl._ops import Tensor
 from dsl._signatures.kinds import is_kind, is_lazy, is_leaf
 from dsl._signatures.namespace import Namespace, field_path
+from dsl._signatures.protocols import is_layer_type
 from dsl._signatures.reading import Declared, deep_parts, holds_arrays, read_fields
 from dsl._signatures.signature import Signature
 from dsl._signatures.types import (
@@ -25,11 +27,13 @@ from dsl._signatures.types import (
     ArrayType,
     CollectionType,
     FunctionType,
+    LikeType,
     OtherType,
     RecordType,
     TupleType,
     Type,
     UnionType,
+    dimension_names,
 )
 from dsl._sizes.expressions import Expr, names_in
 
@@ -69,6 +73,8 @@ class _Planner:
         twins = (case.arrays[start:end] for cls, start, end in self._records if cls in call.code)
         self._held.update(name for arrays in twins for shape, _ in arrays for size in shape for name in names_in(size))
         call.code += (cls for cls, _, _ in self._records)
+        of_callables = (p.names.resolve(name) for p in self._binder.callables for name in dimension_names(p.type_))
+        call.of_callables.update(name.replace("*", "") for size in of_callables for name in names_in(size))
         empty = [name for name, least in case.names.items() if call.sizes[name] < least]
         case.held = tuple(name for name in case.names if name not in case.private and name in {*self._held, *empty})
         call.particulars += (*case.fixed.items(), *case.numbers.values(), *(shape for shape, _ in case.arrays))
@@ -79,6 +85,7 @@ class _Planner:
         self, scope: Declared, values: Mapping[str, Any], names: Namespace, paths: Any, defaults: Mapping[str, Any]
     ) -> dict[str, Build]:
         builds: dict[str, Build] = {}
+        names = names.holding(scope, builds)
         for name, value in values.items():
             path, size = paths(name), names.resolve(name)
             is_sized = name in scope.int_entries and (name in names.named or path in self._signature.computed)
@@ -92,7 +99,7 @@ class _Planner:
         for condition in filter(self._declare, map(names.resolve, scope.conditions)):
             self._case.facts.append(condition)
             self._case.names |= dict.fromkeys(admitted_empty(condition), 0)
-        return builds
+        return built_once(scope, builds)
 
     def _declare(self, expr: Expr, size: int | None = None) -> bool:
         """Whether the call gives a size to every name in an expression. Those that it does are declared."""
@@ -115,6 +122,10 @@ class _Planner:
                     return self._plan_array(type_, value, path, names)
                 case ArrayType(kind="tensor") if isinstance(value, jax.ShapeDtypeStruct):
                     value = Tensor(value)
+                case LikeType():
+                    return plan_like(type_, path, names)
+                case _ if is_layer_type(type_):
+                    return self._plan_plain(value)
                 case RecordType():
                     return self._plan_record(type_, value, path, names)
                 case TupleType(items):
@@ -218,7 +229,7 @@ class _Planner:
             self._call.particulars.append(hash(tree))  # its static parts may hold a closure
             return lambda inputs: jax.tree.unflatten(tree, [build(inputs) for build in builds])
         if type_.kind != "dict":
-            return self._plan_items([type_.item] * len(value), value, path, names)
+            return self._plan_items(names.item_types(type_, len(value), path), value, path, names)
         items = {key: self._plan(type_.item, item, f"{path}[{key!r}]", names) for key, item in value.items()}
         self._call.structure += (type(value), *items)
 

@@ -18,7 +18,7 @@ dtype-set element empty expect export field-dtype field-shape field-type host-on
 mapped-axis mask negative-size not-a-function not-a-tensor pattern pattern-name precondition ragged rank repeat reshape
 result-dtype result-shape result-type scalar scalar-dtype scalar-overflow shape shard signature size split square
 squeeze traced-float truth type value window x64 tangent-dtype tangent-shape tangent-type tree-dtype tree-shape
-tree-type
+tree-type callable-dtype callable-shape callable-type
 """
 _WARNINGS = """
 additive-mask boolean-sum constant-range einsum-index index-range integer-division integer-mask integer-not key-reuse

@@ -8,6 +8,9 @@ from dsl._checker.report.render import render_report
 
 Verdict: TypeAlias = Literal["proved", "tested", "refuted", "skipped"]
 
+IS_TRUSTED = "it is trusted, so only its calls are checked"
+"""The one reason for `skipped` that the author chose."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Diagnostic:

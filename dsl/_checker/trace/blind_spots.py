@@ -1,7 +1,7 @@
 """Code that could treat a symbolic size unlike an int without the proof noticing."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from types import CodeType
 
 from dsl._compat.bytecode import Step, steps_of
@@ -11,10 +11,18 @@ _FLOATS = frozenset({"float", "Number", "Real", "floating", "isscalar"})
 _NUMBERS = frozenset({"int", "float", "Integral", "Number", "Real", "integer"})
 
 
-def blind_spot(codes: Iterable[CodeType], home: str, has_floats: bool) -> tuple[str, Site] | None:
-    """`home` is the checked function's file. With `has_floats`, a traced scalar stands for each plain float."""
+def blind_spot(
+    codes: Iterable[CodeType], home: str, given_floats: Collection[CodeType] | None
+) -> tuple[str, Site] | None:
+    """`home` is the checked function's file.
+
+    If a traced scalar stands for each plain float, `given_floats` is the code that computed with one. Any other code
+    of a well-known library tests the types of its own constants.
+    """
     for code in codes:
-        if (found := _scan(code, is_unknown(code.co_filename, home), has_floats)) is not None:
+        is_users = is_unknown(code.co_filename, home)
+        has_floats = given_floats is not None and (is_users or code in given_floats)
+        if (found := _scan(code, is_users, has_floats)) is not None:
             return found[0], Site(code, found[1])
     return None
 

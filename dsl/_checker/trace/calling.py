@@ -8,6 +8,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from dsl._checker.plan.callables import StandIn
+from dsl._checker.plan.fitting import holding, try_out
 from dsl._core.proof import state
 from dsl._signatures.binding import Binder
 from dsl._signatures.signature import Signature, argument_error
@@ -29,18 +31,23 @@ def call_checked(
     arguments.apply_defaults()
     binder = signature.check_arguments(dict(list(arguments.arguments.items())[signature.is_init :]))
     binder.unchecked.clear()
+    given = len(binder.callables)
     progress.has_arguments, state.scope = True, signature.scope(binder)
-    args, kwargs = _as_passed(signature, built, keywords)
-    if signature.is_init:
-        value = args[0](*args[1:], **kwargs)
-        state.scope = None
-        _check_instance(signature, binder, value)
-    else:
-        value = signature.function(*args, **kwargs)
+    with holding(signature, binder, *_as_passed(signature, built, keywords)) as (args, kwargs):
+        value = args[0](*args[1:], **kwargs) if signature.is_init else signature.function(*args, **kwargs)
         if isinstance(signature.function, jax.custom_vjp | jax.custom_jvp):
             _differentiate(signature.function, args, kwargs)
-        state.scope = None
+    state.scope = None
+    if signature.is_init:
+        _check_instance(signature, binder, value)
+    else:
         signature.check_result(binder, value)
+        for returned in binder.callables[given:]:
+            # One trace speaks for all calls only of a stand-in, which has nothing but its type.
+            if type(getattr(returned.value, "__self__", returned.value)) is not StandIn or not try_out(
+                returned, binder
+            ):
+                binder.unchecked.append(f"the shapes inside `{returned.path}`, a callable, are not checked")
     progress.unchecked = next(iter(binder.unchecked), None)
     return value
 

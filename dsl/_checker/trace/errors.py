@@ -31,7 +31,7 @@ def read_error(
     needs_values = not isinstance(exception, TensorTypeError) and raising.needs_values(exception)
     if not has_arguments:
         kind = Kind.EXCLUDED if isinstance(exception, TensorTypeError | InitFailed) else Kind.UNTRACEABLE
-    elif case.choices.apart and _pairs_extents(exception, entries):
+    elif _pairs_extents(exception, entries) if case.choices.apart else _pairs_records(case, exception):
         kind = Kind.EXCLUDED
     else:
         kind = Kind.UNTRACEABLE if needs_values else _kind(signature, case, exception, entries)
@@ -94,6 +94,14 @@ def _pairs_extents(exception: BaseException, entries: list[TracebackType]) -> bo
     keywords = (names for entry in entries if _owner(entry) is Owner.USER for names in entry.tb_frame.f_code.co_consts)
     zips_strictly = any(type(names) is tuple and "strict" in names for names in keywords)
     return zips_strictly and isinstance(exception, ValueError) and step != "unpack"
+
+
+def _pairs_records(case: Case, exception: BaseException) -> bool:
+    """Whether a map over several trees met records of one class with different options, such as a bias and None."""
+    is_of_trees = (
+        exception.code == "tree-type" if isinstance(exception, TensorTypeError) else raising.is_about_trees(exception)
+    )
+    return is_of_trees and bool(case.choices.unlike_peers)
 
 
 def _has_result(frame: FrameType, names: list[str], arguments: Sequence[Any]) -> bool:

@@ -9,7 +9,7 @@ import jax
 
 from dsl._checker.case import Case, Sizes
 from dsl._checker.ir.sizing import Sizing
-from dsl._checker.ir.sources import user_codes
+from dsl._checker.ir.sources import codes_given_numbers, user_codes
 from dsl._checker.outcome import Error, Failure, Kind, Outcome, Proved
 from dsl._checker.report.places import place_of
 from dsl._checker.trace.blind_spots import blind_spot
@@ -101,8 +101,9 @@ class _Explorer:
             codes, calls_jax = user_codes(result.jaxpr)
             reached = (*self._subject.reach.codes, *codes)
             has_floats = bool(self._case.floats) and not self._case.is_pinned
+            given_floats = codes_given_numbers(result.jaxpr) if has_floats else None
             gap = gap or (None if self._subject.reach.is_whole else ("it reaches too much code to read", None))
-            gap = gap or path.minor_gap or blind_spot(reached, self._subject.code.co_filename, has_floats)
+            gap = gap or path.minor_gap or blind_spot(reached, self._subject.code.co_filename, given_floats)
             if gap is None:
                 self._record(result, sizes, region)
                 if self._lints_proofs:
@@ -172,6 +173,7 @@ class _Explorer:
         if result.error is not None:
             return self._fail(Failure(result.error, sizes, region, None, claim))
         self._outcome.passed = True
+        self._outcome.assumed += result.assumed
         if result.unchecked:
             self._give_up(result.unchecked)
 

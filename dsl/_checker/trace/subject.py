@@ -20,6 +20,8 @@ class Subject:
     is_thorough: bool = True
     """False if a call is waiting. Then only errors matter, and traces that the proof can do without are few."""
     lemmas: Lemmas = dataclasses.field(default_factory=Lemmas)
+    trusts: bool = True
+    """Whether trusted functions are taken at their word."""
     has_typed_callees: bool = False
     witnesses: int = 0
     equations: int = 0

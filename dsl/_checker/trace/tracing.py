@@ -15,6 +15,7 @@ import jax.numpy as jnp
 
 from dsl._checker.case import Case, Inputs, Sizes
 from dsl._checker.outcome import Declaration, Error
+from dsl._checker.plan.unknowns import ASSUMED
 from dsl._checker.trace.calling import Progress, call_checked
 from dsl._checker.trace.deadline import deadline, memory_limit
 from dsl._checker.trace.errors import read_error
@@ -44,6 +45,7 @@ class Trace(Progress):
     claim: Expr | None = None
     """The path's last false claim when the error was raised. JAX's caches make others afterwards."""
     calls: list[Any] = dataclasses.field(default_factory=list)
+    assumed: list[str] = dataclasses.field(default_factory=list)
     declared: list[Declaration] = dataclasses.field(default_factory=list)
     arguments: dict[int, str] = dataclasses.field(default_factory=dict)
     """If the function has promises: the jaxpr's first results, and the path of each of its arguments."""
@@ -92,7 +94,7 @@ def _run(
         ints = {name: sizes[name] - sizes[f"-{name}"] for name in case.ints if are_unknown}
         inputs = Inputs(arrays, sizes, case.numbers | ints | dict(zip(floats, scalars, strict=True)), case.validates)
         state.reuse = lemmas.caller(at) if lemmas and isinstance(at, SymbolicPath) else None
-        state.calls = result.calls
+        state.calls, state.trusts = result.calls, subject.trusts
         # Caught in here, an error still has JAX's frames, which tell who raised it.
         try:
             with _observing(subject, observer):
@@ -134,6 +136,8 @@ def _compare_reshapes(subject: Subject, case: Case, result: Trace, path: Symboli
     try:
         for equation in equations(result.jaxpr) if result.jaxpr else ():
             subject.equations += 1
+            if equation.primitive.name == "name" and equation.params["name"].startswith(ASSUMED):
+                result.assumed.append(equation.params["name"].removeprefix(ASSUMED))
             if equation.primitive.name == "reshape" and not result.error:
                 before, after = (math.prod(side[0].aval.shape) for side in (equation.invars, equation.outvars))
                 if not (path.decide(before - after, "==") if path else before == after):
@@ -157,6 +161,7 @@ class _WarningInACheck(Warning, metaclass=_WhileChecking):
 def checking(cache_key: object = True) -> Iterator[None]:
     outer = vars(state).copy()
     state.checking, state.scope, state.reuse, state.calls = True, None, None, None
+    state.trusts = state.is_trying_out = False
     # `warnings.catch_warnings` would undo what other threads do meanwhile, and silence them.
     filters, silence = warnings.filters, ("ignore", None, _WarningInACheck, None, 0)
     filters.insert(0, silence)  # type: ignore[attr-defined]

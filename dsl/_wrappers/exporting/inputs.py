@@ -19,8 +19,10 @@ from dsl._signatures.signature import Signature, argument_error
 from dsl._signatures.types import (
     NONE,
     ArrayType,
+    CallableType,
     CollectionType,
     ElementType,
+    LikeType,
     RecordType,
     ScalarType,
     Type,
@@ -129,7 +131,7 @@ class _ExportPlanner(Planner):
             return super()._plan_entry(scope, name, type_, path, names, default)
         if value is _MISSING and name in scope.int_entries:
             value = self._sizes.get(path)
-        if value is _MISSING and (holds_arrays(type_) or default is _MISSING):
+        if value is _MISSING and ((holds_arrays(type_) and not isinstance(type_, CallableType)) or default is _MISSING):
             return self.plan(type_, path, names)
         if value is _MISSING and isinstance(type_, ElementType) and isinstance(type_.dtype_set, TypeVar):
             return self.plan(type_, path, names)  # the tensors of that dtype decide, and not the default
@@ -139,6 +141,9 @@ class _ExportPlanner(Planner):
         return lambda inputs: value
 
     def plan(self, type_: Type, path: str, names: Namespace, default: Any = _MISSING) -> Build:
+        if isinstance(type_, LikeType | CallableType):
+            example = f"`static={{{_key(path)!r}: ...}}`"
+            raise CannotBuild(f"`{path}` is {show_type(type_)}, which gives no inputs; give its value, as in {example}")
         if type_ == ScalarType(float) and not self._records:
             return super().plan(type_, path, names)
         if isinstance(type_, UnionType) and holds_arrays(type_):
@@ -165,7 +170,8 @@ class _ExportPlanner(Planner):
         length = self._sizes.get(path, "len({})")
         if length is _MISSING:
             raise CannotBuild(f"the length of `{path}` is unknown; fix it, as in `sizes={{'len({_key(path)})': 2}}`")
-        builds = [self.plan(type_.item, f"{path}[{i}]", names) for i in range(_as_size(f"len({path})", length))]
+        items = names.item_types(type_, _as_size(f"len({path})", length), path)
+        builds = [self.plan(item, f"{path}[{i}]", names) for i, item in enumerate(items)]
         container = tuple if type_.kind == "tuple" else list
         return lambda inputs: container(build(inputs) for build in builds)
 

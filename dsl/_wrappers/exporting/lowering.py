@@ -66,6 +66,7 @@ def export(
     narrow(signature.name, case, fixed, parse_conditions(where))
     require_solvable(signature.name, case, case.space())
     check = Check(signature)
+    check.subject.trusts = False
     _require_proof(check, dataclasses.replace(case, is_bare=check.subject.decorators.may_change_it))
     path = sole_region(check.subject, case)
     require_solvable(signature.name, case, path.space)

@@ -17,12 +17,14 @@ from dsl._signatures.signature import RESULT, Signature
 from dsl._signatures.types import (
     ArrayType,
     CollectionType,
+    LikeType,
     OtherType,
     RecordType,
     TupleType,
     Type,
     UnionType,
     VariableType,
+    map_parts,
 )
 from dsl._wrappers.compiling import refuse_strings
 from dsl._wrappers.contract import ATTRIBUTE, check_level
@@ -179,11 +181,23 @@ def _add_axis(signature: Signature, name: str, axes: _Axes, out_axis: int) -> Si
             if isinstance(type_, RecordType) and type_.is_self and positions[label] is not None:
                 types[label], owner = plain, owner if label == RESULT else None
     for label, position in positions.items():
+        types[label] = _mapped_likes(types[label], position, positions)
         if axes.varies_within(label):
             types[label] = OtherType(Any)
         elif position is not None:
             types[label] = _with_axis(types[label], Axis(name), position)
     return dataclasses.replace(with_types(signature, types), owner=owner)
+
+
+def _mapped_likes(type_: Type, position: int | None, positions: Mapping[str, int | None]) -> Type:
+    """`dsl.like` still holds between values that gain the same axis. Else only the function inside checks it."""
+    if not isinstance(type_, LikeType):
+        return map_parts(type_, lambda part: _mapped_likes(part, position, positions))
+    if any(positions[source.partition(".")[0]] != position for source in type_.sources):
+        return OtherType(Any)
+    if position is None or type_.through is None:
+        return type_
+    return dataclasses.replace(type_, through=vmap(type_.through, in_axes=position, out_axes=position))
 
 
 def _with_axis(type_: Type, axis: Axis, position: int) -> Type:
@@ -203,6 +217,6 @@ def _with_axis(type_: Type, axis: Axis, position: int) -> Type:
             return type(type_)(tuple(_with_axis(child, axis, position) for child in children))
         case VariableType(_, bound):
             return _with_axis(bound, axis, position)
-        case CollectionType(item, kind):
-            return CollectionType(_with_axis(item, axis, position), kind)
+        case CollectionType() | LikeType():
+            return map_parts(type_, lambda part: _with_axis(part, axis, position))
     return type_
