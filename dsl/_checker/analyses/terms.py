@@ -118,6 +118,14 @@ class Terms:
             a, b = self.number(a), self.number(b)
             return z3.If(b > 0, a / b, -a / -b)  # Z3 rounds down only for a positive divisor
 
+        def remainder(a: Term, b: Term) -> Term:
+            a, b = self.number(a), self.number(b)
+            if z3.is_int_value(z3.simplify(b)):
+                return a - b * floor_divide(a, b)
+            # A roll takes a small number modulo a size, and the solver is slow to see how little that does.
+            near = z3.If(z3.And(-b <= a, a < 0), a + b, a - b * floor_divide(a, b))
+            return z3.If(z3.And(a >= 0, a < b), a, near)
+
         def power(base: Term, exponent: Term) -> Term:
             if isinstance(exponent, int) and 0 < exponent <= 8:
                 return z3.Product([self.number(base)] * exponent)
@@ -126,7 +134,7 @@ class Terms:
         return {
             **SIZES,
             "//": floor_divide,
-            "%": lambda a, b: a - b * floor_divide(a, b),
+            "%": remainder,
             "/": lambda a, b: z3.If(b * floor_divide(a, b) == a, floor_divide(a, b), -1),
             "**": power,
             "max": lambda a, b: larger(self.number(a), b),
