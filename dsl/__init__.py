@@ -138,6 +138,7 @@ from dsl._ops.neural.norms import group_norm, layer_norm, rms_norm
 from dsl._ops.neural.pooling import avg_pool, max_pool
 from dsl._ops.neural.resizing import resize
 from dsl._ops.patterns.operators import einsum, rearrange
+from dsl._signatures.within import within
 from dsl._wrappers.checking import check
 from dsl._wrappers.compiling import jit
 from dsl._wrappers.exporting.lowering import export
@@ -181,7 +182,7 @@ __all__ = [  # noqa: RUF022
     "Tensor", "bool_", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "bf16", "f32", "f64", "c64", "c128",
     "string", "DTypeError", "ShapeError", "TensorTypeError", "TensorTypeWarning",
     # Typed programs
-    "typed", "jit", "check", "expect", "record", "dims", "buffer", "like", "chain", "export", "shard",
+    "typed", "jit", "check", "expect", "record", "dims", "buffer", "like", "chain", "within", "export", "shard",
     # Models as data
     "tree",
     # Transforms

@@ -28,7 +28,7 @@ PUBLIC = {
         softmax softplus solve solve_triangular sort special split split_to_sequence sqrt square squeeze stack std
         stop_gradient string subtract sum svd switch take take_along_axis tan tanh tensor tensordot tile top_k trace
         translate tree tril triu trunc typed u16 u32 u64 u8 unique_all unique_counts unique_inverse unique_values
-        unstack value_and_grad var vecdot vector_norm vjp vmap where while_loop zeros zeros_like
+        unstack value_and_grad var vecdot vector_norm vjp vmap where while_loop within zeros zeros_like
     """,
     "dsl.fft": """
         fft fftfreq fftn fftshift hfft ifft ifftn ifftshift ihfft irfft irfftn rfft rfftfreq rfftn

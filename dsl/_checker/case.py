@@ -136,6 +136,8 @@ class Case:
     arguments: dict[str, Build] = dataclasses.field(default_factory=dict)
     arrays: list[tuple[tuple[Expr, ...], Any]] = dataclasses.field(default_factory=list)
     """The shape and the dtype of each of `Inputs.arrays`."""
+    labels: dict[int, str] = dataclasses.field(default_factory=dict)
+    """For messages: the parameter that holds each of them."""
     weak: set[int] = dataclasses.field(default_factory=set)
     """The positions of the weakly typed ones."""
     dtypes: set[Any] = dataclasses.field(default_factory=set)

@@ -4,16 +4,20 @@ import contextlib
 import dataclasses
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from dsl._checker import lint
+from dsl._checker.analyses.replay import Budget
 from dsl._checker.case import CannotBuild, Case
+from dsl._checker.ir.flattening import flatten
+from dsl._checker.ir.graph import Graph
+from dsl._checker.ir.sources import indexing_codes
 from dsl._checker.outcome import Attempt, Attempts, Evidence, Kind
 from dsl._checker.plan.enumerating import plan_signature
-from dsl._checker.plan.loose import are_loose
 from dsl._checker.plan.replanning import replan
 from dsl._checker.plan.values import plan_call
 from dsl._checker.promises import Promises
+from dsl._checker.ranging import breach, doubt_about, index_states, unproved_claims
 from dsl._checker.reach import reach_of
 from dsl._checker.report.codes import unknown_codes
 from dsl._checker.report.diagnostics import IS_TRUSTED, Diagnostic, Report
@@ -24,7 +28,8 @@ from dsl._checker.trace.path import TooManyBranches
 from dsl._checker.trace.refuting import narrowing_assert, refutation, traced_float_error
 from dsl._checker.trace.subject import Subject
 from dsl._checker.trace.tracing import trace
-from dsl._checker.verdict import Decision, decide, is_settled
+from dsl._checker.verdict import Decision, decide, decide_indices, is_settled, rests_on_a_guess
+from dsl._compat.frames import Site
 from dsl._signatures.signature import Signature
 from typeclasses import TensorTypeError
 
@@ -50,6 +55,7 @@ class Check:
         self.subject, self.evidence = Subject(signature, reach, is_thorough), Evidence()
         self._warnings: dict[tuple[str, int, str], tuple[bool, Diagnostic]] = {}
         self._callees: list[Any] = []
+        self._budget = Budget()
 
     def decide(self, plan: Callable[[], Iterable[Case]]) -> Decision:
         subject, evidence, body = self.subject, self.evidence, self.subject.signature.body
@@ -68,7 +74,7 @@ class Check:
                 evidence.cases.append(attempts)
                 promises.hold(attempts)
                 self._read_traces(attempts)
-                if evidence.leak or is_settled(attempts, subject.decorators):
+                if evidence.breach or is_settled(attempts, subject.decorators):
                     break
             promises.finish()
         except CannotBuild as error:
@@ -79,7 +85,7 @@ class Check:
 
     def error(self, decision: Decision) -> Diagnostic | None:
         if decision.refuted_by is None:
-            return decision.leak
+            return decision.breach
         case, failure = decision.refuted_by
         if case.is_bare and case.traced:
             return traced_float_error(self.subject, case, failure)
@@ -107,31 +113,58 @@ class Check:
             verdict, reason = "skipped", f"error[{error.code}] at {Place(error.file, error.line)} is ignored"
         elif error is not None:
             shown.insert(0, error)
-        file, line, _ = definition_of(self.subject.code)
-        return Report(self.subject.signature.name, file, line, verdict, reason, shown, decision.covers)
+        (file, line, _), indices = definition_of(self.subject.code), decide_indices(self.evidence, verdict)
+        return Report(self.subject.signature.name, file, line, verdict, reason, shown, decision.covers, indices)
 
     def _read_traces(self, attempts: Attempts) -> None:
         """Find the warnings and the refuted callees of a case, and let go of its traces."""
         case, outcome = attempts[-1]
-        for jaxpr, sizing in (item for _, earlier in attempts if not earlier.failure for item in earlier.traces):
-            is_guessed = are_loose(case.loose, sizing.sample) or None in case.ints.values()
-            is_guessed |= sizing.is_symbolic and bool(case.ints) and not case.is_pinned
-            findings = []
-            with contextlib.suppress(TooManyBranches):  # a size that is too deeply nested to read
-                findings = lint.find_warnings(jaxpr, sizing, self.subject.code.co_filename)
-            for finding in findings:
-                file, line, span = place_of(finding.site)
-                sizes = {name: size for name, size in (finding.sizes | case.fixed).items() if name in case.names}
-                warning = Diagnostic("warning", finding.code, file, line, finding.message, sizes, finding.notes, span)
-                if not (is_guessed and finding.code == "index-range"):
-                    self._warn(warning, sizing.is_generic)
+        for _, earlier in attempts:
+            for item in (*earlier.traces, *earlier.indexed) if not earlier.failure else ():
+                is_read = False
+                with lint.tolerating(), contextlib.suppress(TooManyBranches):  # a size too deeply nested to read
+                    graph = flatten(*item, self.subject.code.co_filename)
+                    self._read_graph(case, graph, is_linted=any(item is linted for linted in earlier.traces))
+                    is_read = True
+                if not is_read:
+                    self.evidence.indices.add("unknown")
+                    if indexing_codes(item[0], claims_only=True) is not None:
+                        self.evidence.gaps.append("cannot read the trace, so as to prove a `dsl.within`")
         for failure in outcome.failures if self.subject.is_thorough else ():
             if (narrowing := narrowing_assert(case, failure)) is not None:
                 self._warn(narrowing)
         if self.subject.is_thorough and self.evidence.may_be_proof and (callee := self.refuted_callee(outcome.calls)):
             self.evidence.gaps.append(f"it calls {callee[0]}, which is refuted, and so raises at any sizes")
         for _, earlier in attempts:
-            earlier.traces, earlier.calls, earlier.proved = [], [], []
+            earlier.traces, earlier.indexed, earlier.calls, earlier.proved = [], [], [], []
+
+    def _read_graph(self, case: Case, graph: Graph, *, is_linted: bool) -> None:
+        """Indices are read in every case, and the other warnings only in the usual ones."""
+        evidence, sizing = self.evidence, graph.sizing
+        graph.labels = {graph.nodes[place]: label for place, label in case.labels.items()}
+        graph.facts[Budget] = self._budget
+
+        def is_sure(finding: lint.Finding) -> bool:
+            names = finding.dimensions if sizing.is_symbolic else sizing.sample
+            return finding.dimensions is None or not rests_on_a_guess(
+                case, names or (), sizing.is_symbolic, finding.is_foreseen
+            )
+
+        if self.subject.is_thorough:
+            looks_further = not is_linted and "out-of-range" not in evidence.indices and not case.guesses
+            findings = (
+                lint.find_warnings(graph, None if is_linted else "index-range") if is_linted or looks_further else []
+            )
+            for finding in filter(is_sure, findings):
+                self._warn(_diagnostic("warning", finding, case), sizing.is_generic and is_linted)
+                evidence.indices.update(["out-of-range"] if finding.code == "index-range" else [])
+            for state in index_states(graph) if evidence.indices <= {"in-range"} else ():
+                evidence.indices.add(state)
+        for claim in unproved_claims(graph) if evidence.breach is None else ():
+            if (found := breach(claim, Site(self.subject.code, 0))) and is_sure(found):
+                evidence.breach = _diagnostic("error", found, case)
+                break
+            evidence.gaps.append(doubt_about(claim))
 
     def _warn(self, warning: Diagnostic, has_names: bool = True) -> None:
         key = warning.file, warning.line, warning.code
@@ -152,3 +185,9 @@ class Check:
                 if (error := check.error(check.decide(lambda: [case]))) and not is_ignored(error):  # noqa: B023
                     return signature.name, error
         return None
+
+
+def _diagnostic(severity: Literal["error", "warning"], finding: lint.Finding, case: Case) -> Diagnostic:
+    file, line, span = place_of(finding.site)
+    sizes = {name: size for name, size in (finding.sizes | case.fixed).items() if name in case.names}
+    return Diagnostic(severity, finding.code, file, line, finding.message, sizes, finding.notes, span)

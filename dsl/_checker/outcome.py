@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from dsl._checker.case import Case, Sizes
 from dsl._checker.ir.sizing import Sizing
-from dsl._checker.report.diagnostics import Diagnostic
+from dsl._checker.report.diagnostics import Diagnostic, Indices
 from dsl._checker.report.places import place_of
 from dsl._compat.frames import Site
 from dsl._sizes.expressions import Expr
@@ -101,6 +101,8 @@ class Outcome:
     """Why this is no proof."""
     traces: list[Any] = dataclasses.field(default_factory=list)
     """For the warnings: pairs of a jaxpr that passed and its `Sizing`."""
+    indexed: list[Any] = dataclasses.field(default_factory=list)
+    """Likewise, each other trace at symbolic sizes that has an index or a claim of `dsl.within`."""
     calls: list[Any] = dataclasses.field(default_factory=list)
     """The calls of typed functions, which are proved before they run: a signature, `args` and `kwargs` each."""
     proved: list[Proved] = dataclasses.field(default_factory=list)
@@ -151,8 +153,10 @@ class Evidence:
     gaps: list[str] = dataclasses.field(default_factory=list)
     skipped: str | None = None
     """Why the check could not go on."""
-    leak: Diagnostic | None = None
-    """A promise that a replay broke."""
+    indices: set[Indices] = dataclasses.field(default_factory=set)
+    """What was found of each index."""
+    breach: Diagnostic | None = None
+    """A promise or a `dsl.within` that a replay broke."""
 
     def cover(self, label: str, value: str) -> None:
         if value not in self.covers.setdefault(label, []):

@@ -2,13 +2,14 @@
 
 import dataclasses
 import enum
+from collections.abc import Collection
 from typing import NamedTuple
 
 from dsl._checker.case import Case
 from dsl._checker.outcome import Attempt, Attempts, Evidence, Failure, Kind, Outcome
 from dsl._checker.plan import loose, numbers, uneven
 from dsl._checker.plan.arrays import FREE_RANK
-from dsl._checker.report.diagnostics import Diagnostic, Verdict
+from dsl._checker.report.diagnostics import Diagnostic, Indices, Verdict
 from dsl._checker.report.places import place_of
 from dsl._signatures.decorators import Decorators
 from typeclasses import DTypeError
@@ -39,7 +40,8 @@ class Decision:
     reason: str | None = None
     covers: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     refuted_by: tuple[Case, Failure] | None = None
-    leak: Diagnostic | None = None
+    breach: Diagnostic | None = None
+    """What refutes it, if that is values and not sizes."""
 
 
 def decide(evidence: Evidence, decorators: Decorators) -> Decision:
@@ -54,8 +56,8 @@ def decide(evidence: Evidence, decorators: Decorators) -> Decision:
         case, outcome = wrong.attempt
         assert outcome.failure is not None
         return Decision("refuted", None, covers, (case, outcome.failure))
-    if evidence.leak is not None:
-        return Decision("refuted", None, covers, leak=evidence.leak)
+    if evidence.breach is not None:
+        return Decision("refuted", None, covers, breach=evidence.breach)
     if evidence.skipped:
         return Decision("skipped", evidence.skipped, covers)
     if (stopped := first(_Is.STOPPED) or (None if passed else first(_Is.EXCUSED))) is not None:
@@ -64,6 +66,24 @@ def decide(evidence: Evidence, decorators: Decorators) -> Decision:
     if passed:
         return Decision("tested" if reason else "proved", reason, covers)
     return _on_no_sizes([finding.attempt for finding in findings], reason)
+
+
+def decide_indices(evidence: Evidence, verdict: Verdict) -> Indices | None:
+    """Only a proof has seen every path."""
+    if "out-of-range" in evidence.indices:
+        return "out-of-range"
+    if not evidence.indices:
+        return None
+    return "in-range" if verdict == "proved" and "unknown" not in evidence.indices else "unknown"
+
+
+def rests_on_a_guess(case: Case, dimensions: Collection[str], is_symbolic: bool, is_foreseen: bool) -> bool:
+    """Whether values that go wrong at some sizes may do so only since we made up a size or a plain int."""
+    if case.guesses or case.ties or case.choices.apart or loose.are_loose(case.loose, dimensions):
+        return True
+    if is_symbolic and not case.is_pinned:
+        return not is_foreseen and any(name.lstrip("-") in case.ints for name in dimensions)
+    return not is_foreseen and None in case.ints.values()
 
 
 def is_settled(attempts: Attempts, decorators: Decorators) -> bool:

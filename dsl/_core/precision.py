@@ -7,6 +7,7 @@ will do, and they call the user's function through `as_body`.
 
 import contextlib
 import enum
+import functools
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -17,6 +18,7 @@ import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 from dsl._compat.x64 import explicit_x64_dtypes
+from dsl._core.guards import run_guarded
 from dsl._core.tensor import TensorBase
 from typeclasses import DTypeError, TensorTypeError
 
@@ -126,6 +128,8 @@ def flag_on_if_widened() -> contextlib.AbstractContextManager[Any]:
 
 def widening(name: str, compute: Callable[[], R], inputs: Any, found: list[Width] | None = None) -> R:
     """Run one of our transforms on `inputs`. A caller that keeps `found` spares the next such call the search."""
+    if not is_transformed():
+        compute = functools.partial(run_guarded, compute)
     if x64_enabled():
         with _scope(Width.ALL if _width.value else Width.NONE):  # a body sees the flag as its caller does
             return compute()

@@ -20,8 +20,8 @@ class Scope:
 
 class _State(threading.local):
     scope: Scope | None = None
-    reuse: Callable[[object, Any, Callable[[], Any]], Any] | None = None
-    """In a proof: given a typed function, its arguments and the call itself, the result, traced only if it is new."""
+    reuse: Callable[[tuple[object, ...], Any, Callable[[], Any]], Any] | None = None
+    """In a proof: given a typed function with its code, its arguments and the call, the result, traced only if new."""
     checking = False
     """Whether the checker is tracing, with symbolic sizes or with witnesses."""
     calls: list[Any] | None = None

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dsl._core.alarms import settle
 from dsl._core.sizes import describe
 from dsl._core.tensor import TensorBase
 
@@ -27,6 +28,7 @@ def show(x: TensorBase) -> str:
     if not has_values(x):
         is_deleted = isinstance(array, jax.Array) and not isinstance(array, jax.core.Tracer) and array.is_deleted()
         return describe(x) + " (deleted)" * is_deleted
+    settle(array)
     return describe(x) + (" " if array.ndim < 2 or not array.size else "\n") + _values(np.asarray(array), describe(x))
 
 

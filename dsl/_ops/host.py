@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dsl._compat.callers import is_array_demanded, is_called_by_jax
+from dsl._core.alarms import settle
 from dsl._core.mistakes import LIFT
 from dsl._core.precision import WIDE
 from dsl._core.sizes import describe
@@ -38,6 +39,7 @@ def values(name: str, x: Any, repair: str = "return the tensor, and read it outs
         if known is None:
             raise NeedsValues(f"{name} needs the values of {describe(x)}, which is being traced\n  = {repair}")
         array = known
+    settle(array)
     return np.asarray(array)
 
 
@@ -46,7 +48,7 @@ def to_numpy(x: Tensor, dtype: Any, copy: bool | None) -> np.ndarray[Any, Any]:
         if is_called_by_jax():  # the function may be compiled inside, so the user need not be tracing
             raise ReadByJax(f"a JAX function got the Tensor {describe(x)}\n  = {LIFT}")
         raise NeedsValues(f"NumPy cannot read {describe(x)}, which is being traced\n  = use the operators of `dsl`")
-    view = np.asarray(x.array).view()
+    view = values("NumPy", x).view()
     view.flags.writeable = False  # a string tensor's own storage is a NumPy array
     return np.array(view, dtype, copy=copy)
 

@@ -132,9 +132,12 @@ class Tensor(TensorBase, Generic[Element_co]):
         return indexing.get(self, index)
 
     @boundary
-    def set(self: Tensor[E], index: Any, value: Tensor[E] | Scalar | str | bytes) -> Tensor[E]:
-        """A new tensor, with `value` in the elements that `index` selects."""
-        return indexing.write("set", self, selection.select("set", self, index), value)
+    def set(
+        self: Tensor[E], index: Any, value: Tensor[E] | Scalar | str | bytes, *, mode: positions.Mode = None
+    ) -> Tensor[E]:
+        """A new tensor, with `value` in the elements that `index` selects. `mode` is as in `dsl.scatter`."""
+        chosen = selection.select("set", self, index, positions.read_mode("set", mode))
+        return indexing.write("set", self, chosen, value)
 
     @boundary
     def address(self, index: Any, base: int = 0, page_size: int = 1) -> Tensor[Any]:
@@ -337,7 +340,7 @@ jax.tree_util.register_dataclass(Tensor, data_fields=["array"], meta_fields=[])
 
 # The one import cycle: methods call operators, and operators' signatures need `Tensor`.
 from dsl._ops import declare, devices, display, host, mapping, notebook  # noqa: E402
-from dsl._ops.layout import arguments, indexing, moving, raw, selection, shaping  # noqa: E402
+from dsl._ops.layout import arguments, indexing, moving, positions, raw, selection, shaping  # noqa: E402
 from dsl._ops.math import arithmetic, comparison, logic, products, reductions, totals  # noqa: E402
 
 

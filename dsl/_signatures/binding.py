@@ -30,6 +30,7 @@ from dsl._signatures.types import (
     UnionType,
     show_type,
 )
+from dsl._signatures.within import Within
 from dsl._sizes.expressions import Expr, evaluate, holds, names_in, show
 from typeclasses._elements import dtype_name, element_of
 from typeclasses._sets import admits, set_name
@@ -90,6 +91,8 @@ class Binder:
         self.entries: Mapping[str, Any] = {}
         """The arguments that the result's type names."""
         self._likes: list[tuple[LikeType, Any, str, Namespace]] = []
+        self.bounded: list[tuple[Within, Any, str]] = []
+        """The arrays whose values have still to be checked, with their paths."""
         self._origins: dict[str, _Place] = {}
         self._stretchable: set[str] = set()  # names seen only as `#n`
         self._arithmetic: list[tuple[Axis, Any, _Place]] = []
@@ -126,6 +129,8 @@ class Binder:
             if not is_exact_kind(type_, value):
                 self.unchecked.append(f"`{path}` is {kind_of(value)}, where {type_} is declared")
             self.bind_array(type_, value if hasattr(value, "shape") else jax.typeof(value), path, names)
+            if type_.within:
+                self.bounded.append((type_.within.resolved(names.resolve), value, path))
         elif isinstance(type_, ElementType):
             dtype_set, array = names.resolve_dtype(type_), jax.ShapeDtypeStruct((), element_of(value).dtype)
             declared = ArrayType("tensor", (), type_.dtype_set)

@@ -1,14 +1,17 @@
-"""What `dsl.dims`, `dsl.chain` and `dsl.like` make of the type that they annotate."""
+"""What `dsl.dims`, `dsl.within`, `dsl.chain` and `dsl.like` make of the type that they annotate."""
 
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from dsl._core.records import Dims
 from dsl._core.relations import Chain, Like
 from dsl._signatures.shapes import Axis, SignatureError, parse_shape, parse_size
 from dsl._signatures.types import (
+    NONE,
     ArrayType,
     CallableType,
     CollectionType,
@@ -17,19 +20,32 @@ from dsl._signatures.types import (
     Links,
     OuterType,
     RecordType,
+    TupleType,
     Type,
     UnionType,
     VariableType,
     map_parts,
     show_type,
 )
+from dsl._signatures.within import Within
 from dsl._sizes.expressions import Expr
 
 
 def with_marks(type_: Type, marks: Sequence[Any]) -> Type:
+    type_ = functools.reduce(_with_bounds, (mark for mark in marks if isinstance(mark, Within)), type_)
     type_ = functools.reduce(with_dims, (mark for mark in marks if isinstance(mark, Dims)), type_)
     type_ = functools.reduce(_with_chain, (mark for mark in marks if isinstance(mark, Chain)), type_)
     return functools.reduce(_with_like, (mark for mark in marks if isinstance(mark, Like)), type_)
+
+
+def _with_bounds(type_: Type, within: Within) -> Type:
+    if isinstance(type_, ArrayType) and not type_.within:
+        if any(type_.in_category(np.dtype(code)) for code in np.typecodes["AllInteger"]):
+            return dataclasses.replace(type_, within=within)
+    elif isinstance(type_, UnionType | CollectionType | TupleType):
+        return map_parts(type_, lambda part: part if part == NONE else _with_bounds(part, within))
+    repair = f'write it once, as in `Annotated[Int[Tensor, "n"], dsl.{within}]`'
+    raise SignatureError(f"{within} needs an array of integers, but is given to {show_type(type_)}", repair)
 
 
 def with_dims(type_: Type, dims: Dims) -> Type:

@@ -96,6 +96,11 @@ class Signature:
         return any(isinstance(p, ArrayType) and p.kind == "tensor" for p in deep_parts(self.declared.types.values()))
 
     @functools.cached_property
+    def has_bounds(self) -> bool:
+        """Whether it has a `dsl.within`, so that a call's types do not tell whether it is admitted."""
+        return any(isinstance(p, ArrayType) and p.within for p in deep_parts(self.declared.types.values()))
+
+    @functools.cached_property
     def computed(self) -> dict[str, str]:
         """Python source for each name that the arguments give only by evaluation: `{cfg.d}`, `{len(xs)}`."""
         first = next(iter(self.python.parameters), "")

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 import jax
 
 from dsl._signatures.shapes import Axis
+from dsl._signatures.within import Within
 from dsl._sizes.expressions import Expr, names_in
 from typeclasses._elements import dtype_name
 from typeclasses._sets import members
@@ -24,6 +25,7 @@ class ArrayType:
     category_dtypes: tuple[str | re.Pattern[str], ...] | None = None
     has_shape: bool = True
     """False for a bare `Tensor` or `jax.Array`, whose `...` is our guess and not the author's promise."""
+    within: Within | None = None
 
     def in_category(self, dtype: Any) -> bool:
         if self.category_dtypes is None:
@@ -232,6 +234,7 @@ def dimension_names(type_: Type) -> Iterator[str]:
         sizes: list[Expr | None] = []
         if isinstance(part, ArrayType):
             sizes = [axis.size for axis in part.axes]
+            sizes += [part.within.low, part.within.end] if part.within else []
         elif isinstance(part, RecordType | VariableType):
             sizes = [axis.size for axis in part.leading] + [size for _, size in part.renames]
         elif isinstance(part, CollectionType) and part.chain:

@@ -10,7 +10,9 @@ import jax
 
 from dsl._compat.fusions import guard_fusions
 from dsl._core import proof
+from dsl._core.alarms import raise_carried
 from dsl._core.frames import boundary, hide_internals
+from dsl._core.guards import check_level
 from dsl._core.precision import NeedsX64, Width, as_body, require_widened, settings, widening
 from dsl._core.sizes import describe
 from dsl._core.tensor import TensorBase, set_array
@@ -21,9 +23,10 @@ from dsl._signatures.signature import Signature
 from dsl._signatures.types import FLOAT
 from dsl._wrappers.callables import Boxed, box, takes_callables
 from dsl._wrappers.contract import ATTRIBUTE, contract_of
+from dsl._wrappers.guarding import run_with_guards
 from dsl._wrappers.memory import remember
 from dsl._wrappers.pickling import picklable
-from dsl._wrappers.results import pack, require_returnable
+from dsl._wrappers.results import pack, require_returnable, settling
 from dsl._wrappers.typed import is_callable_record, typed
 from typeclasses import DTypeError, string
 
@@ -107,11 +110,12 @@ def compile_typed(checked: Callable[..., Any], donate: str | Sequence[str]) -> C
             except TypeError:
                 refuse_strings(checked.__name__, (args, kwargs))
                 raise
-        except (TypeError, ValueError, IndexError) as error:
+            if type(result) is tuple:
+                return result[1].run(result[0])
+        except (TypeError, ValueError, IndexError, ZeroDivisionError, jax.errors.JaxRuntimeError) as error:
+            raise_carried(error)
             hide_internals(error)
             raise
-        if type(result) is tuple:
-            return result[1].run(result[0])
         tensor = _new(Tensor)
         set_array(tensor, result)
         return tensor
@@ -127,6 +131,7 @@ class _Compiled:
         parameters = inspect.signature(checked).parameters
         for unknown in (parameter for parameter in donated if parameter not in parameters):
             raise TypeError(f"{self._name} has no parameter {unknown!r} to donate; it has {', '.join(parameters)}")
+        self._has_checks = check_level() != "off"
         self.run: Callable[..., Any] = self._run_first
         self._jitted: Callable[..., Any]
         self._wide_calls: dict[tuple[Any, ...], list[Width]] = {}
@@ -171,9 +176,15 @@ class _Compiled:
             call = signature.bind(args, kwargs)
             call.arguments |= {name: value.open() for name, value in call.arguments.items() if name in boxed}
             args, kwargs = _with_floats(signature, call)
-            result = as_body(self._checked)(*args, **kwargs)
-            require_returnable(self._name, result)
-            return pack(result)
+
+            @functools.wraps(self._checked)
+            def compute() -> Any:
+                result = as_body(self._checked)(*args, **kwargs)
+                require_returnable(self._name, result)
+                return pack(result)
+
+            packed, has_guards = run_with_guards(compute) if self._has_checks else (compute(), False)
+            return settling(packed) if has_guards else packed
 
         jitted = jax.jit(traced, static_argnames=_static_names(signature), donate_argnames=self.donated)
 

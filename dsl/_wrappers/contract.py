@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import inspect
-import os
 import re
 from collections.abc import Callable, Mapping
 from types import FrameType
@@ -17,15 +16,6 @@ from dsl._signatures.promises import Promise
 from dsl._signatures.signature import Signature, read_signature
 
 ATTRIBUTE = "__dsl_contract__"
-_LEVELS = ("off", "calls", "full")
-
-
-def check_level() -> str:
-    """`DSL_CHECK`, which relaxes a whole process."""
-    level = os.environ.get("DSL_CHECK", "").strip().lower() or "full"
-    if level not in _LEVELS:
-        raise ValueError(f"DSL_CHECK is {level!r}, but must be `calls`, `off` or unset")
-    return level
 
 
 def is_enclosed(function: Any) -> bool:

@@ -12,6 +12,7 @@ from dsl._checker.plan.fitting import try_out
 from dsl._compat.frames import user_frame
 from dsl._compat.symbolic import active_path
 from dsl._core.frames import boundary
+from dsl._core.guards import check_level
 from dsl._core.proof import state
 from dsl._core.records import DATA_FIELDS, HOLDS_LAYERS, INVARIANTS, LOCALS, RECORDS
 from dsl._core.sizes import describe
@@ -21,7 +22,7 @@ from dsl._signatures.namespace import Namespace
 from dsl._signatures.reading import is_static, read_record
 from dsl._signatures.signature import argument_error
 from dsl._wrappers.callables import register_with_layers, takes_layers
-from dsl._wrappers.contract import check_level, local_names
+from dsl._wrappers.contract import local_names
 from dsl._wrappers.memory import is_safe_to_keep, remember, types_of
 from dsl._wrappers.notebook import add_display
 from dsl._wrappers.stacks import stack_depth

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from dsl._core.alarms import settle
 from dsl._core.records import DATA_FIELDS, HOLDS_LAYERS, field_names
 from dsl._core.sizes import is_size
 from dsl._core.tensor import set_array
@@ -87,6 +88,17 @@ def pack(result: Any) -> Any:
         return result.array
     writer = _Writer()
     return writer.leaves, _Rebuilder(writer.compile(result))
+
+
+def settling(packed: Any) -> Any:
+    """A packed result that first raises if a check failed while it was computed."""
+    arrays, rebuild = (packed[0], packed[1].run) if type(packed) is tuple else (packed, Tensor)
+
+    def run(arrays: Any) -> Any:
+        settle(arrays)
+        return rebuild(arrays)
+
+    return arrays, _Rebuilder(run)
 
 
 def _is_tensor(node: Any) -> bool:

@@ -13,10 +13,12 @@ from dsl._checker.plan.fitting import bare, holding, is_wrapped
 from dsl._checker.plan.unknowns import dtypes_of, filled, value_of
 from dsl._compat.frames import user_frame
 from dsl._core.frames import boundary, hide_internals
+from dsl._core.guards import Role, check_level
 from dsl._core.names import enclosing_scope
 from dsl._core.proof import Scope, state
 from dsl._core.sizes import describe
 from dsl._signatures.binding import Binder
+from dsl._signatures.bounding import hold_to_bounds
 from dsl._signatures.decorators import TRUSTED
 from dsl._signatures.namespace import Namespace
 from dsl._signatures.owners import is_method
@@ -24,7 +26,7 @@ from dsl._signatures.promises import Names, Promise, read_promises
 from dsl._signatures.shapes import parse_shape
 from dsl._signatures.signature import RESULT, Signature, read_signature
 from dsl._signatures.types import ArrayType
-from dsl._wrappers.contract import ATTRIBUTE, Contract, check_level, is_enclosed, local_names
+from dsl._wrappers.contract import ATTRIBUTE, Contract, is_enclosed, local_names
 from dsl._wrappers.families import Families, as_error
 from dsl._wrappers.memory import is_safe_to_keep, remember, types_of
 from dsl._wrappers.pickling import picklable
@@ -130,7 +132,9 @@ class _Calls:
         def run() -> Any:
             return _run_checked(signature, signature.check_arguments(signature.arguments(args, kwargs)), args, kwargs)
 
-        return state.reuse(self, (args, kwargs), run) if state.reuse and self._is_lasting else run()
+        may_reuse = self._is_lasting and not signature.has_bounds
+        function = self, *(getattr(f, "__code__", None) for f in (signature.body, signature.function))
+        return state.reuse(function, (args, kwargs), run) if state.reuse and may_reuse else run()
 
     def _run_real(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         signature = self._contract.signature(args[0] if args else None)
@@ -155,7 +159,8 @@ class _Calls:
                 raise
             raise as_error(error) from None
         holds_functions = any(is_wrapped(signature, given) for given in binder.callables)
-        if not holds_functions and is_safe_to_keep(key) and is_safe_to_keep(result_key := types_of(result)):
+        may_differ = holds_functions or signature.has_bounds
+        if not may_differ and is_safe_to_keep(key) and is_safe_to_keep(result_key := types_of(result)):
             remember(self._passed, key, (sizes, result_key))
         return result
 
@@ -163,13 +168,14 @@ class _Calls:
 def _run_checked(signature: Signature, binder: Binder, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     outer, state.scope = state.scope, signature.scope(binder)
     try:
+        args, kwargs = hold_to_bounds(signature.name, binder, (args, kwargs))
         if binder.callables:
             with holding(signature, binder, args, kwargs) as (held, named):
                 result = bare(signature.function(*held, **named))
         else:
             result = signature.function(*args, **kwargs)
         signature.check_result(binder, result)
-        return result
+        return hold_to_bounds(signature.name, binder, result)
     finally:
         state.scope = outer
 
@@ -182,7 +188,11 @@ def _declared_result(signature: Signature, args: tuple[Any, ...], kwargs: dict[s
         result = value_of(
             signature.declared.types[RESULT], f"{name}(...)", names, binder, dtypes_of([*arguments.values()])
         )
-    return filled(result, [*arguments.values()], f"{name} returns what it declares")
+    hold_to_bounds(name, binder, None)
+    result = filled(result, [*arguments.values()], f"{name} returns what it declares")
+    if signature.has_bounds:
+        signature.check_result(binder, result)
+    return hold_to_bounds(name, binder, result, Role.PREMISE)
 
 
 def make_contract(decorator: str, function: Any, where: str, promises: tuple[Promise, ...]) -> Contract:

@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 import jax
 import numpy as np
 
+from dsl._core.alarms import settle
 from dsl._core.sizes import describe
 from dsl.io._encoding import CODES, encode_strings, is_key, stored_as
 from dsl.io._errors import CheckpointError
@@ -85,6 +86,7 @@ def _write(stream: BinaryIO, data: memoryview) -> str:
 
 
 def _bytes_of(array: Any) -> memoryview:
+    settle(array)
     host = np.asarray(jax.random.key_data(array) if is_key(array.dtype) else array)
     native = np.ascontiguousarray(host, host.dtype if host.dtype.isnative else host.dtype.newbyteorder("="))
     return native.reshape(-1).view(np.uint8).data

@@ -13,6 +13,8 @@ from dsl._checker.analyses.interpreter import Names
 from dsl._checker.analyses.moves import first_that_holds
 from dsl._checker.analyses.ranges import limits_of
 from dsl._checker.analyses.terms import Term, larger, smaller
+from dsl._checker.ir.primitives import GUARD
+from dsl._core.guards import Role
 
 _LISTED = 16
 """The elements of a larger constant are known only by their least and their greatest."""
@@ -102,6 +104,18 @@ def _select(e: Element) -> Term:
     return first_that_holds([*((which == i, case) for i, case in enumerate(cases)), (True, e.anything())])
 
 
+def _guard(e: Element) -> Term:
+    """A run goes no further than a guard that fails."""
+    value, params = e.of(0), e.node.params
+    if params["demand"].role in (Role.MEANT, Role.DIVISOR) or len(e.node.inputs) > 1:
+        return value
+    is_admitted = e.values.keeps_to(value, params["low"], params["end"], params["demand"].also)
+    if params["demand"].role is Role.PREMISE:
+        e.know(is_admitted)
+        return value
+    return z3.If(is_admitted, value, e.values.size(params["low"]))
+
+
 def _argmax(e: Element) -> Term:
     index = e.unknown("index")
     e.know(e.values.inside([index], [e.node.inputs[0].shape[e.node.params["axes"][0]]]))
@@ -154,6 +168,7 @@ ARITHMETIC: dict[Names, Rule] = {
     "and or xor not": _bitwise,
     "shift_left shift_right_logical shift_right_arithmetic": _shift,
     "select_n": _select,
+    GUARD: _guard,
     "argmax argmin": _argmax,
     "reduce_sum": _sum,
     "cumsum": _running_sum,

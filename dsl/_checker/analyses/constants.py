@@ -18,7 +18,7 @@ _MAX_ELEMENTS = 1 << 16
 _MAX_DEPTH = 40
 
 
-class _Unknown(Exception):
+class Unknown(Exception):
     pass
 
 
@@ -37,19 +37,19 @@ class Run:
         return [self.size(size) for size in node.shape]
 
     def elements(self, node: Node) -> Array | None:
-        if node.is_data or node.name not in _RULES or node.kind in ("", "c") or self._depth > _MAX_DEPTH:
+        if node.is_data or node.name not in RULES or node.kind in ("", "c") or self._depth > _MAX_DEPTH:
             return None
         if node not in self._elements and math.prod(self.shape(node)) <= _MAX_ELEMENTS:
             self._depth += 1
-            with contextlib.suppress(_Unknown), np.errstate(all="ignore"):
+            with contextlib.suppress(Unknown), np.errstate(all="ignore"):
                 self._elements[node] = None
-                self._elements[node] = np.asarray(_RULES[node.name](self, node)).astype(node.dtype)
+                self._elements[node] = np.asarray(RULES[node.name](self, node)).astype(node.dtype)
             self._depth -= 1
         return self._elements.get(node)
 
     def __getitem__(self, node: Node) -> Array:
         if (elements := self.elements(node)) is None:
-            raise _Unknown
+            raise Unknown
         return elements
 
     def scalar(self, node: Node) -> float | None:
@@ -62,7 +62,7 @@ class Run:
         """Whether a node surely runs. Outside loops, some data is taken to choose each branch that data decides."""
         loops = [scope for scope in node.scopes if isinstance(scope, Loop)]
         branches = [scope for scope in node.scopes if isinstance(scope, Branch)]
-        with contextlib.suppress(_Unknown):
+        with contextlib.suppress(Unknown):
             is_turning = all(self.turns(loop) > 0 for loop in loops)
             return is_turning and all((x.is_data and not loops) or self[x] == case for x, case in branches)
         return False
@@ -74,20 +74,20 @@ class Run:
             case Loop(condition=Node(name="lt", inputs=[counter, end])) if loop not in end.scopes and not end.shape:
                 if counter.scopes[-1:] == (loop,) and self.stride(counter) == 1:  # `fori_loop` up to a symbolic size
                     return int(self[end]) - int(self[counter.inputs[0]])
-        raise _Unknown
+        raise Unknown
 
     def stride(self, carry: Node) -> Array:
         match carry:
             case Node(name="carry", inputs=[_, Node(name="add", inputs=[same, Node(name="literal") as step])]):
                 if same is carry and carry.kind == "i" and not carry.shape:
                     return self[step]
-        raise _Unknown
+        raise Unknown
 
     def position(self, node: Node) -> int:
         """How many turns the loop of a `carry` has made, or which row a `scan_in` reads."""
         loop = node.scopes[-1]
         if self.turn is None or isinstance(loop, Branch) or self.turns(loop) < 1:
-            raise _Unknown
+            raise Unknown
         return (~self.turn if loop.is_reversed and node.name == "scan_in" else self.turn) % self.turns(loop)
 
 
@@ -112,7 +112,7 @@ def size_in(node: Node) -> Expr | None:
 def _literal(_: Run, node: Node) -> Array:
     with contextlib.suppress(TypeError, RuntimeError):  # a captured array may be traced, or deleted
         return np.asarray(node.literal)
-    raise _Unknown
+    raise Unknown
 
 
 def _spread(x: Array, axes: tuple[int, ...], shape: list[int]) -> Array:
@@ -142,7 +142,7 @@ _UFUNCS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "rem": np.fmod
 _UFUNCS |= {"sign": np.sign, "floor": np.floor, "ceil": np.ceil, "max": np.maximum, "min": np.minimum, "eq": np.equal}
 _UFUNCS |= {"ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
 _UFUNCS |= {"and": np.bitwise_and, "or": np.bitwise_or, "not": np.invert}
-_RULES: dict[str, Callable[[Run, Node], Any]] = table(
+RULES: dict[str, Callable[[Run, Node], Any]] = table(
     {
         **{name: _of_operands(ufunc) for name, ufunc in _UFUNCS.items()},
         COPIES: _of_operands(lambda x, *_: x),

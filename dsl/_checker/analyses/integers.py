@@ -19,6 +19,7 @@ from dsl._checker.analyses.loops import CONTROL_FLOW
 from dsl._checker.analyses.moves import MOVES
 from dsl._checker.analyses.terms import Position, Term, Terms
 from dsl._checker.ir.graph import Branch, Graph, Loop, Node
+from dsl._sizes.expressions import Expr
 
 _RULES = table(ARITHMETIC | MOVES | CONTROL_FLOW)
 _STEPS = 1500
@@ -62,6 +63,10 @@ class Integers(Terms):
             self._depth -= 1
             self.elements[key] = element, element.anything() if term is None else term
         return self.elements[key][1]
+
+    def keeps_to(self, value: Term, low: Expr, end: Expr, also: int | None) -> Term:
+        inside = z3.And(value >= self.size(low), value < self.size(end))
+        return inside if also is None else z3.Or(inside, value == also)
 
     def runs(self, node: Node, turns: Turns | None = None, scopes: Sequence[Loop | Branch] | None = None) -> Term:
         """What holds whenever a node is computed: its branches are taken, and its loops have not ended."""

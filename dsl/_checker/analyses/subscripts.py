@@ -6,8 +6,6 @@ from dsl._checker.ir.graph import Node
 from dsl._checker.ir.primitives import FORMS, SCATTERS
 from dsl._sizes.expressions import Expr
 
-INDEXING = SCATTERS | {"gather", "static_gather", "dynamic_slice", "dynamic_update_slice"}
-
 
 class Window(NamedTuple):
     """The elements that are read or written along one axis of a node's first operand."""

@@ -9,6 +9,7 @@ from dsl._checker.ir.graph import Branch, Graph, Loop, Node, dependents
 from dsl._checker.ir.primitives import DRAWS
 from dsl._checker.ir.sizing import Sizing
 from dsl._compat.jaxprs import callee_of, opened, scan_counts
+from dsl._core.guards import Role, guard_p
 
 _MAX_NODES = 200_000
 """A function that is traced once is opened at each call, so nested calls could multiply without this limit."""
@@ -58,6 +59,9 @@ class _Reader(NamedTuple):
         for equation in jaxpr.eqns:
             inner = _Reader(self.graph, (equation, *self.equations), self.scopes)
             known.update(zip(equation.outvars, inner.apply(equation, look_up(equation.invars)), strict=True))
+            if equation.primitive is guard_p and equation.params["demand"].role is Role.PREMISE:
+                variables = (x for x in equation.invars if not isinstance(x, Literal))
+                known.update(dict.fromkeys(variables, known[equation.outvars[0]]))  # it holds of every later use
         return look_up(jaxpr.outvars)
 
     def apply(self, equation: Any, inputs: list[Node]) -> list[Node]:

@@ -54,6 +54,7 @@ class Graph:
     home: str  # the file of the checked function
     nodes: list["Node"] = dataclasses.field(default_factory=list)
     results: list["Node"] = dataclasses.field(default_factory=list)
+    labels: dict["Node", str] = dataclasses.field(default_factory=dict)  # the parameter of each argument
     facts: dict[object, Any] = dataclasses.field(default_factory=dict)  # what each analysis has found
 
     def show(self, *sizes: Expr) -> str:

@@ -6,7 +6,7 @@ def named(names: str | frozenset[str]) -> frozenset[str]:
 
 
 ORDERINGS = named("lt le gt ge")
-COPIES = named("convert_element_type copy stop_gradient name sharding_constraint device_put reduce_precision")
+COPIES = named("convert_element_type copy stop_gradient name sharding_constraint device_put reduce_precision dsl_guard")
 COMBINING = ORDERINGS | named("add add_any sub mul div rem pow max min atan2 and or xor eq ne select_n clamp complex")
 ELEMENTWISE = (COPIES | COMBINING) | named(
     "neg abs sign not exp exp2 expm1 log log1p sqrt rsqrt cbrt square integer_pow logistic tanh sin cos tan "
@@ -16,6 +16,10 @@ ELEMENTWISE = (COPIES | COMBINING) | named(
 REDUCTIONS = named("reduce_sum reduce_max reduce_min reduce_prod reduce_and reduce_or argmax argmin")
 DRAWS = named("random_bits random_gamma threefry2x32 rng_bit_generator")
 SCATTERS = named("scatter scatter_add scatter_sub scatter_mul scatter_min scatter_max")
+INDEXING = SCATTERS | named("gather static_gather dynamic_slice dynamic_update_slice")
+GUARD = "dsl_guard"
+STAND_IN = "dsl_stand_in"
+"""The `name` of an array that has the type of a typed call's result, and not its values."""
 SLICES = named("slice static_gather")
 VIEWS = named("broadcast_in_dim reshape squeeze transpose")
 """They keep every element."""

@@ -5,11 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from jax.extend.core import ClosedJaxpr
-
-from dsl._checker.ir.flattening import flatten
 from dsl._checker.ir.graph import Graph, Node, dependents
-from dsl._checker.ir.sizing import Sizing
 from dsl._checker.lint import attention, booleans, broadcasts, indices, keys, order, precision, wrapping  # noqa: F401
 from dsl._checker.lint.rules import RULES, Rule
 from dsl._checker.report.places import place_of
@@ -22,19 +18,22 @@ class Finding(NamedTuple):
     notes: tuple[str, ...]
     site: Site
     sizes: dict[str, int]  # the example to show
+    dimensions: frozenset[str] | None = None  # those whose sizes it rests on, if it rests on any
+    is_foreseen: bool = False  # whatever values the plain ints have
 
 
-def find_warnings(jaxpr: ClosedJaxpr, sizing: Sizing, home: str) -> list[Finding]:
-    """The warnings for a trace, at most one of a code for each line. `home` is the file of the checked function."""
+def tolerating() -> contextlib.suppress:
+    """A primitive that a newer JAX has changed may cost a warning or a proof, but never gives a wrong verdict."""
+    return contextlib.suppress(*(() if os.environ.get("DSL_STRICT_RULES") else (Exception,)))
+
+
+def find_warnings(graph: Graph, only: str | None = None) -> list[Finding]:
+    """The warnings for a trace, or those of one code: at most one of a code for each line."""
     findings: dict[object, Finding] = {}
-    # A primitive that a newer JAX has changed may cost a warning, but never the verdict.
-    tolerated = () if os.environ.get("DSL_STRICT_RULES") else (Exception,)
-    with contextlib.suppress(*tolerated):
-        graph = flatten(jaxpr, sizing, home)
-        for rule in RULES:
-            with contextlib.suppress(*tolerated):
-                for finding in _apply(rule, graph) if sizing.is_generic or rule.at_any_sizes else ():
-                    findings.setdefault((finding.code, *place_of(finding.site)[:2]), finding)
+    for rule in (rule for rule in RULES if only in (None, rule.code)):
+        with tolerating():
+            for finding in _apply(rule, graph) if graph.sizing.is_generic or rule.at_any_sizes else ():
+                findings.setdefault((finding.code, *place_of(finding.site)[:2]), finding)
     return list(findings.values())
 
 
@@ -45,4 +44,5 @@ def _apply(rule: Rule, graph: Graph) -> Iterator[Finding]:
             continue
         if (call := node.call).own_sites and not call.is_derivative and (rule.in_libraries or not call.is_in_library):
             spoiled |= dependents([node]) if rule.spreads else set()
-            yield Finding(rule.code, fault.message, fault.notes, call.own_sites[0], fault.sizes or graph.sizing.sample)
+            where = call.own_sites[0], fault.sizes or graph.sizing.sample, fault.dimensions, fault.is_foreseen
+            yield Finding(rule.code, fault.message, fault.notes, *where)

@@ -11,6 +11,10 @@ class Fault:
     def __init__(self, message: str, *notes: str, sizes: dict[str, int] | None = None) -> None:
         """The notes give the effect and the repair. `sizes` show the fault, if not all sizes do."""
         self.message, self.notes, self.sizes = message, notes, sizes
+        self.dimensions: frozenset[str] | None = None
+        """Those whose sizes the fault rests on, if it rests on any."""
+        self.is_foreseen = False
+        """Whether the program itself shows that its plain ints may have values that lead to the fault."""
 
 
 class Rule(NamedTuple):

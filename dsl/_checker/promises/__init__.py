@@ -71,7 +71,7 @@ class Promises:
 
     def _search(self, claim: Claim, case: Case, regions: list[Space]) -> None:
         for region in regions:
-            if self._evidence.leak is None and self._searches.count(claim) < _SEARCHES:
+            if self._evidence.breach is None and self._searches.count(claim) < _SEARCHES:
                 self._searches.append(claim)
                 replay = find_replay(self._subject, case, claim, region)
-                self._evidence.leak = replay and leak_error(self._subject, replay)
+                self._evidence.breach = replay and leak_error(self._subject, replay)

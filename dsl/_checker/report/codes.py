@@ -17,7 +17,7 @@ builder carry-dtype carry-shape carry-type checkpoint concat contraction cycle d
 dtype-set element empty expect export field-dtype field-shape field-type host-only index index-dtype key leak limit
 mapped-axis mask negative-size not-a-function not-a-tensor pattern pattern-name precondition ragged rank repeat reshape
 result-dtype result-shape result-type scalar scalar-dtype scalar-overflow shape shard signature size split square
-squeeze traced-float truth type value window x64 tangent-dtype tangent-shape tangent-type tree-dtype tree-shape
+squeeze traced-float truth type value window within x64 tangent-dtype tangent-shape tangent-type tree-dtype tree-shape
 tree-type callable-dtype callable-shape callable-type
 """
 _WARNINGS = """

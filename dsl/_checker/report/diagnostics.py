@@ -7,6 +7,7 @@ from dsl._checker.report.notebook import as_html
 from dsl._checker.report.render import render_report
 
 Verdict: TypeAlias = Literal["proved", "tested", "refuted", "skipped"]
+Indices: TypeAlias = Literal["in-range", "out-of-range", "unknown"]
 
 IS_TRUSTED = "it is trusted, so only its calls are checked"
 """The one reason for `skipped` that the author chose."""
@@ -42,6 +43,8 @@ class Report:
     diagnostics: list[Diagnostic] = dataclasses.field(default_factory=list)
     covers: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     """The dtypes, variadic ranks, list lengths and options that were checked."""
+    indices: Indices | None = None
+    """Whether every computed index is proved to be in range, or one was seen out of range. None if there is none."""
 
     def __repr__(self) -> str:
         return render_report(self)

@@ -10,8 +10,10 @@ import jax.numpy as jnp
 
 from dsl._checker.plan.callables import StandIn
 from dsl._checker.plan.fitting import holding, try_out
+from dsl._core.guards import Role
 from dsl._core.proof import state
 from dsl._signatures.binding import Binder
+from dsl._signatures.bounding import hold_to_bounds
 from dsl._signatures.signature import Signature, argument_error
 from dsl._signatures.types import RecordType
 
@@ -33,6 +35,7 @@ def call_checked(
     binder.unchecked.clear()
     given = len(binder.callables)
     progress.has_arguments, state.scope = True, signature.scope(binder)
+    hold_to_bounds(signature.name, binder, None, Role.PREMISE)
     with holding(signature, binder, *_as_passed(signature, built, keywords)) as (args, kwargs):
         value = args[0](*args[1:], **kwargs) if signature.is_init else signature.function(*args, **kwargs)
         if isinstance(signature.function, jax.custom_vjp | jax.custom_jvp):
@@ -48,6 +51,7 @@ def call_checked(
                 returned, binder
             ):
                 binder.unchecked.append(f"the shapes inside `{returned.path}`, a callable, are not checked")
+    hold_to_bounds(signature.name, binder, None)
     progress.unchecked = next(iter(binder.unchecked), None)
     return value
 

@@ -108,6 +108,8 @@ class _Explorer:
                 self._record(result, sizes, region)
                 if self._lints_proofs:
                     self._keep(result, Sizing.symbolic(region, sizes, path.expression))
+                elif result.has_indices:
+                    self._outcome.indexed.append((result.jaxpr, Sizing.symbolic(region, sizes, path.expression)))
                 if has_promises:
                     sizing = Sizing.symbolic(region, sizes, path.expression)
                     self._outcome.proved.append(Proved(result.jaxpr, sizing, result.declared))

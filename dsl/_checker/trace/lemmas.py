@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.ad_checkpoint import checkpoint_name
 from jax.extend.core import get_opaque_trace_state
 
+from dsl._checker.ir.primitives import STAND_IN
 from dsl._checker.trace.path import SymbolicPath
 from dsl._core.precision import WIDE, settings
 from dsl._core.records import INVARIANTS, assemble, field_names, is_named_tuple
@@ -18,6 +20,7 @@ from dsl._ops import Tensor
 from dsl._sizes.expressions import Expr, evaluate, is_condition, names_in, substitute
 from dsl._sizes.polynomials import simplify
 
+_WHOLE = [np.dtype(code) for code in "?" + np.typecodes["AllInteger"]]
 _PLAIN = (types.NoneType, bool, int, float, str, type, np.dtype, enum.Enum)
 
 
@@ -34,18 +37,26 @@ class _Opaque(Exception):
 class Lemmas:
     def __init__(self) -> None:
         self._proved: dict[Any, _Lemma] = {}
+        self._barred: set[object] = set()
+        self._reused: set[object] = set()
+        """The code of the functions that the latest trace did not enter."""
         self._latest: list[tuple[set[str], set[Expr]]] = []
         """The names and the facts of the lemmas that the latest trace made."""
 
     def clear(self) -> None:
         self._proved.clear()
 
-    def caller(self, path: SymbolicPath) -> Callable[[object, Any, Callable[[], Any]], Any]:
+    def bar(self, codes: Iterable[object]) -> bool:
+        """Have every call of these functions traced. Gives whether the latest trace left one out."""
+        self._barred.update(codes)
+        return not self._barred.isdisjoint(self._reused)
+
+    def caller(self, path: SymbolicPath) -> Callable[[tuple[object, ...], Any, Callable[[], Any]], Any]:
         """What makes the typed calls of the trace in progress."""
-        self._latest = []
+        self._latest, self._reused = [], set()
         outermost = get_opaque_trace_state()
 
-        def call(function: object, arguments: Any, run: Callable[[], Any]) -> Any:
+        def call(function: tuple[object, ...], arguments: Any, run: Callable[[], Any]) -> Any:
             # A transform does more with a call than find its type: `grad` runs its rules for derivatives.
             return self._call(path, function, arguments, run) if get_opaque_trace_state() == outermost else run()
 
@@ -60,7 +71,7 @@ class Lemmas:
                 return False
         return True
 
-    def _call(self, path: SymbolicPath, function: object, arguments: Any, run: Callable[[], Any]) -> Any:
+    def _call(self, path: SymbolicPath, function: tuple[object, ...], arguments: Any, run: Callable[[], Any]) -> Any:
         """The result of `run`, or a stand-in of its type if such a call passed before under any names."""
         coder = _Coder(path)
         try:
@@ -69,7 +80,9 @@ class Lemmas:
             return run()
         key = (function, settings(), types_in, tuple(path.space.minimums[name] for name in coder.names))
         lemma = self._proved.get(key)
-        if lemma is not None and path.assumes([coder.restore(fact) for fact in lemma.facts]):
+        is_usable = lemma is not None and self._barred.isdisjoint(function)
+        if lemma is not None and is_usable and path.assumes([coder.restore(fact) for fact in lemma.facts]):
+            self._reused.update(function)
             return coder.decode(lemma.result)
         used, branches = len(path.used), len(path.branches)
         result = run()
@@ -103,6 +116,8 @@ class _Coder:
             # A constant's values may be checked, and a stand-in with no axes would be one.
             if not isinstance(array, jax.core.Tracer) or (is_result and not array.shape):
                 raise _Opaque
+            if is_result and array.dtype in _WHOLE:  # an index may be made of its values
+                raise _Opaque
             if cls is Tensor and jax.typeof(array).weak_type:  # raw JAX would promote it unlike a stand-in
                 raise _Opaque
             return Tensor if cls is Tensor else jax.typeof(array).weak_type, array.dtype, *map(self._size, array.shape)
@@ -127,7 +142,7 @@ class _Coder:
         if cls is Tensor:
             shape = [evaluate(self.restore(size), self._path.variables) for size in rest[1:]]
             with jax.enable_x64(True) if rest[0] in WIDE else contextlib.nullcontext():
-                return Tensor(jax.lax.broadcast_in_dim(np.zeros((), rest[0]), shape, ()))
+                return Tensor(jax.lax.broadcast_in_dim(checkpoint_name(np.zeros((), rest[0]), STAND_IN), shape, ()))
         items = map(self.decode, rest)
         return cls(items) if cls in (tuple, list) else assemble(cls, dict(zip(field_names(cls), items, strict=True)))
 

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 
 from dsl._checker.case import Case, Inputs, Sizes
+from dsl._checker.ir.sources import indexing_codes
 from dsl._checker.outcome import Declaration, Error
 from dsl._checker.plan.unknowns import ASSUMED
 from dsl._checker.trace.calling import Progress, call_checked
@@ -49,6 +50,7 @@ class Trace(Progress):
     declared: list[Declaration] = dataclasses.field(default_factory=list)
     arguments: dict[int, str] = dataclasses.field(default_factory=dict)
     """If the function has promises: the jaxpr's first results, and the path of each of its arguments."""
+    has_indices: bool = False
 
 
 def trace(
@@ -69,7 +71,13 @@ def trace(
         def run(lemmas: Lemmas | None) -> tuple[Trace, list[Any]]:
             attempt = functools.partial(_run, subject, case, sizes, observer, lemmas)
             result = widening_afresh(attempt, case.dtypes, lambda traced: traced.exception)
-            return result, _compare_reshapes(subject, case, result, path)
+            differences = _compare_reshapes(subject, case, result, path)
+            if path and not result.error:
+                codes = indexing_codes(result.jaxpr, claims_only=not subject.is_thorough)
+                result.has_indices = codes is not None
+                if subject.lemmas.bar(codes or ()) and lemmas:  # each call has its own indices to prove
+                    return run(lemmas)
+            return result, differences
 
         result, differences = run(lemmas)
         if lemmas and path and not result.error and not lemmas.account_for(path, differences):
@@ -99,6 +107,8 @@ def _run(
         try:
             with _observing(subject, observer):
                 built = {name: build(inputs) for name, build in case.arguments.items()}
+                with contextlib.suppress(Exception):  # an argument need not be a tree that JAX can read
+                    case.labels = case.labels or _labels(built, arrays)
                 with as_if_eager(built) if is_eager else contextlib.nullcontext():
                     value = call_checked(called, built, result, case.call.keywords if case.call else ())
             given, returned = declared_arrays(signature, built, value) if signature.promises else ([], [])
@@ -123,6 +133,16 @@ def _run(
         if result.error is None:
             _note(subject, case, result, exception)
     return result
+
+
+def _labels(built: dict[str, Any], arrays: list[Any]) -> dict[int, str]:
+    places = {id(array): place for place, array in enumerate(arrays)}
+    paths = ((name, *item) for name, value in built.items() for item in jax.tree.leaves_with_path(value))
+    return {
+        places[id(leaf)]: name + jax.tree_util.keystr(path).removesuffix(".array")
+        for name, path, leaf in paths
+        if id(leaf) in places
+    }
 
 
 def _note(subject: Subject, case: Case, result: Trace, exception: BaseException, arrays: Any = ()) -> None:

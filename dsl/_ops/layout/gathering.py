@@ -1,6 +1,7 @@
 """Operators that read or write at positions held in tensors.
 
-A known position out of range is an `IndexError`. A traced one reads NaN (0 for other kinds), and its write is dropped.
+A position out of range is an `IndexError`, unless a `mode` says that it is meant. Where there can be no check, under a
+bare `jax.jit` and in an export, it reads NaN (0 for other kinds), and its write is dropped.
 """
 
 from collections.abc import Sequence
@@ -10,12 +11,24 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from dsl._core.guards import are_guards_on
 from dsl._core.sizes import describe, is_size, surely_equal
 from dsl._ops.axes import countable, resolve_axes, resolve_axis
 from dsl._ops.declare import operator
-from dsl._ops.layout.arguments import missing_value, read_int, read_sizes
+from dsl._ops.layout.arguments import clamp, missing_value, read_int, read_sizes
 from dsl._ops.layout.indexing import read, write
-from dsl._ops.layout.positions import array_of, is_known, position_dtype, read_positions, shifted, signed
+from dsl._ops.layout.positions import (
+    Mode,
+    array_of,
+    clipped,
+    guarded,
+    is_known,
+    position_dtype,
+    read_mode,
+    read_positions,
+    shifted,
+    signed,
+)
 from dsl._ops.layout.selection import ALL, select
 from dsl._ops.strings import reads_strings
 from dsl._ops.tensor import Tensor
@@ -29,8 +42,10 @@ _COMBINES = {"set": Any, "add": Numeric, "multiply": Numeric, "min": Real | bool
 
 @operator
 @reads_strings
-def take(x: Tensor[E], indices: Tensor[Integral], /, axis: Axis | None = None) -> Tensor[E]:
+def take(x: Tensor[E], indices: Tensor[Integral], /, axis: Axis | None = None, *, mode: Mode = None) -> Tensor[E]:
     """The slices at `indices` along an axis, whose place the axes of `indices` take. Only a vector needs no `axis`.
+
+    An index out of range is an `IndexError`. With `mode="clip"` it reads the nearest slice; with `"fill"`, NaN or 0.
 
     >>> dsl.take(dsl.tensor([[1, 2], [3, 4], [5, 6]]), dsl.tensor([2, 0]), axis=0).tolist()
     [[5, 6], [1, 2]]
@@ -38,15 +53,19 @@ def take(x: Tensor[E], indices: Tensor[Integral], /, axis: Axis | None = None) -
     if axis is None and x.ndim != 1:
         raise ShapeError(f"take needs an axis for {describe(x)}", "for rows, pass `axis=0`", code="axis")
     along = 0 if axis is None else resolve_axis("take", x, axis)
+    mode = read_mode("take", mode)
     if x.dtype.kind == "O" or x.shape[along] == 0:
-        return read("take", x, select("take", x, (*[ALL] * along, indices)))
-    positions = read_positions("take", indices.array, x, along)
+        return read("take", x, select("take", x, (*[ALL] * along, indices), mode))
+    positions = read_positions("take", indices.array, x, along, mode)
     return Tensor(jnp.take(x.array, positions, along, mode="fill", fill_value=missing_value(x.dtype)))
 
 
 @operator
-def take_along_axis(x: Tensor[E], indices: Tensor[Integral], /, axis: Axis = -1) -> Tensor[E]:
-    """Pick from each line along an axis by that line's own indices, such as `argsort` gives. The ranks are equal."""
+def take_along_axis(x: Tensor[E], indices: Tensor[Integral], /, axis: Axis = -1, *, mode: Mode = None) -> Tensor[E]:
+    """Pick from each line along an axis by that line's own indices, such as `argsort` gives. The ranks are equal.
+
+    `mode` is as in `take`.
+    """
     name = "take_along_axis"
     along = resolve_axis(name, x, axis)
     types = f"x is {describe(x)} and indices is {describe(indices)}"
@@ -63,7 +82,7 @@ def take_along_axis(x: Tensor[E], indices: Tensor[Integral], /, axis: Axis = -1)
                 )
         else:
             shape[other] = size
-    positions, fill = read_positions(name, indices.array, x, along), missing_value(x.dtype)
+    positions, fill = read_positions(name, indices.array, x, along, read_mode(name, mode)), missing_value(x.dtype)
     if x.shape[along] == 0:
         return Tensor(jnp.full(shape, fill, x.dtype))
     return Tensor(jnp.take_along_axis(x.array, positions, along, mode="fill", fill_value=fill))
@@ -79,10 +98,12 @@ def scatter(
     axis: Axis = 0,
     *,
     combine: Literal["set", "add", "multiply", "min", "max"] = "set",
+    mode: Mode = None,
 ) -> Tensor[E]:
     """Write `updates` to the slices that `take` would read. They broadcast to the shape that it would give.
 
-    Updates at a repeated index are all combined; with "set", which of them stays is not defined.
+    Updates at a repeated index are all combined; with "set", which of them stays is not defined. An index out of
+    range is an `IndexError`. With `mode="drop"` its write is left out, and with `"clip"` it goes to the nearest slice.
 
     >>> dsl.scatter(dsl.tensor([0, 0, 0]), dsl.tensor([2, 0, 2]), 1, combine="add").tolist()
     [1, 0, 2]
@@ -93,29 +114,38 @@ def scatter(
         allowed = set_name(_COMBINES[combine])
         raise DTypeError(f"scatter needs x to be {allowed} to {combine}, but it is {describe(x)}", code="dtype-set")
     along = resolve_axis("scatter", x, axis)
-    return write("scatter", x, select("scatter", x, (*[ALL] * along, indices)), updates, combine)
+    selection = select("scatter", x, (*[ALL] * along, indices), read_mode("scatter", mode))
+    return write("scatter", x, selection, updates, combine)
 
 
 @overload
-def one_hot(indices: Tensor[Integral], /, classes: int, *, dtype: None = None) -> Tensor[f32]: ...
+def one_hot(indices: Tensor[Integral], /, classes: int, *, dtype: None = None, mode: Mode = None) -> Tensor[f32]: ...
 @overload
-def one_hot(indices: Tensor[Integral], /, classes: int, *, dtype: type[V] | NumpyDType) -> Tensor[V]: ...
+def one_hot(
+    indices: Tensor[Integral], /, classes: int, *, dtype: type[V] | NumpyDType, mode: Mode = None
+) -> Tensor[V]: ...
 @operator
-def one_hot(indices: Tensor[Integral], /, classes: int, *, dtype: type[V] | NumpyDType | None = None) -> Tensor[V]:
+def one_hot(
+    indices: Tensor[Integral], /, classes: int, *, dtype: type[V] | NumpyDType | None = None, mode: Mode = None
+) -> Tensor[V]:
     """Add a last axis of size `classes`, with 1 at each index and 0 elsewhere, f32 by default. Classes count from 0.
+
+    Any other index is an `IndexError`. With `mode="fill"` it gives all zeros, and with `"clip"` the nearest class.
 
     >>> dsl.one_hot(dsl.tensor([2, 0]), 3).tolist()
     [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
     """
     (classes,) = read_sizes("one_hot", "classes", [classes])
     labels: Any = indices.array
-    if is_known(labels):
+    if not read_mode("one_hot", mode) and is_known(labels):
         known = np.asarray(labels)
         for label in map(int, (known.min(), known.max()) if known.size else ()):
             if not 0 <= label < classes:
                 raise IndexError(f"one_hot got class {label}, but there are `{classes}`, counted from 0")
     shape = countable("one_hot", (*indices.shape, classes))
+    labels = guarded(labels, 0, classes, "one_hot got class ", f", but there are `{classes}`, counted from 0", mode)
     labels = signed("one_hot", labels, classes)
+    labels = clipped(labels, 0, classes) if mode == "clip" else labels
     spread = lax.broadcast_in_dim(labels, shape, range(indices.ndim))
     hot = spread == lax.broadcasted_iota(labels.dtype, shape, indices.ndim)
     return Tensor(hot.astype(element_of(f32 if dtype is None else dtype).dtype))
@@ -128,10 +158,13 @@ def dynamic_slice(
     start: Tensor[Integral] | int | Sequence[Tensor[Integral] | int],
     size: int | Sequence[int],
     axis: Axes = None,
+    *,
+    mode: Mode = None,
 ) -> Tensor[E]:
     """A window of a fixed size whose start may be traced. Give a start and a size for each of `axis`, or for all axes.
 
-    A negative start counts from the end. Where a traced window hangs over an edge, that part is NaN, or 0.
+    A negative start counts from the end. A window that hangs over an edge is an `IndexError`. With `mode="fill"`
+    that part is NaN, or 0, and with `"clip"` the window is moved until it fits.
 
     >>> dsl.dynamic_slice(dsl.tensor([1, 2, 3, 4]), dsl.tensor(1), 2).tolist()
     [2, 3]
@@ -139,7 +172,7 @@ def dynamic_slice(
     axes, sizes = resolve_axes("dynamic_slice", x, axis), read_sizes("dynamic_slice", "a size", size)
     require_one_per_axis("dynamic_slice", "size", x, sizes, axes)
     shape = [dict(zip(axes, sizes, strict=True)).get(one, whole) for one, whole in enumerate(x.shape)]
-    corner, overhangs = _place_window("dynamic_slice", x, start, shape, axes)
+    corner, overhangs = _place_window("dynamic_slice", x, start, shape, axes, mode)
     window = lax.dynamic_slice(x.array, corner, shape, allow_negative_indices=False)
     for along, overhang in overhangs.items():
         window = shifted(window, overhang, along, np.array(missing_value(x.dtype), x.dtype))
@@ -153,10 +186,13 @@ def dynamic_update_slice(
     /,
     start: Tensor[Integral] | int | Sequence[Tensor[Integral] | int],
     axis: Axes = None,
+    *,
+    mode: Mode = None,
 ) -> Tensor[E]:
     """Write `update` over a window whose start may be traced. Give a start for each of `axis`, or for all axes.
 
-    A negative start counts from the end. Where a traced window hangs over an edge, that part is dropped.
+    A negative start counts from the end. A window that hangs over an edge is an `IndexError`. With `mode="drop"`
+    that part is left out, and with `"clip"` the window is moved until it fits.
     """
     name = "dynamic_update_slice"
     axes = resolve_axes(name, x, axis)
@@ -166,7 +202,7 @@ def dynamic_update_slice(
             "the ranks must be equal, and so must the axes that have no start",
             code="window",
         )
-    corner, overhangs = _place_window(name, x, start, update.shape, axes)
+    corner, overhangs = _place_window(name, x, start, update.shape, axes, mode)
     window = update.array
     if overhangs:
         written = jnp.ones(update.shape, bool)
@@ -203,7 +239,7 @@ def read_offsets(name: str, what: str, given: Any) -> list[Any]:
 
 
 def _place_window(
-    name: str, x: Tensor, start: Any, shape: Sequence[int], axes: Sequence[int]
+    name: str, x: Tensor, start: Any, shape: Sequence[int], axes: Sequence[int], mode: Mode
 ) -> tuple[list[Any], dict[int, Any]]:
     """The nearest corner at which the window fits, and how far beyond it each traced start lies."""
     starts = read_offsets(name, "start", start)
@@ -215,14 +251,18 @@ def _place_window(
         whole, size = x.shape[axis], shape[axis]
         if size > whole:
             raise ShapeError(f"{name} cannot fit a window of `{size}` into axis {axis} of {describe(x)}", code="window")
-        if is_known(first):
+        if read_mode(name, mode) and is_known(first):
+            first = jnp.asarray(clamp(first, -2 * whole - 1, whole), dtype)
+        if is_size(first):
             wanted = first + whole if first < 0 else first
             if not 0 <= wanted <= whole - size:
                 raise IndexError(f"{name} got a window of `{size}` from `{first}`, past axis {axis} of {describe(x)}")
             corner[axis] = np.array(wanted, dtype) if type(wanted) is int else jnp.asarray(wanted, dtype)
         else:
             first, end = signed(name, first, whole).astype(dtype), jnp.asarray(whole, dtype)
-            first = jnp.where(first < 0, first + end, first)
-            corner[axis] = jnp.clip(first, 0, jnp.asarray(whole - size, dtype))
-            overhangs[axis] = first - corner[axis]
+            words = f"{name} got a window of `{size}` from ", f", past axis {axis} of {describe(x)}"
+            corner[axis] = first = guarded(lax.select(first < 0, first + end, first), 0, whole - size + 1, *words, mode)
+            if mode != "clip" and (mode or not are_guards_on()):
+                corner[axis] = jnp.clip(first, 0, jnp.asarray(whole - size, dtype))
+                overhangs[axis] = first - corner[axis]
     return corner, overhangs

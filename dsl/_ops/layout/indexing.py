@@ -176,6 +176,8 @@ def _positions(pick: Any, dtype: Any) -> jax.Array:
 def _host_index(name: str, selection: Selection) -> tuple[Any, ...]:
     if is_traced(selection.picks):
         raise cannot_compile(name)
+    if selection.mode in ("fill", "drop"):
+        raise DTypeError(f'{name} has no mode "{selection.mode}" for strings', 'use `mode="clip"`', code="host-only")
     return tuple(np.asarray(entry) if isinstance(entry, jax.Array) else entry for entry in selection.index)
 
 

@@ -1,21 +1,44 @@
-"""Tensors of positions: checked when their values are known, and kept from wrapping round when they are not."""
+"""Tensors of positions: checked at once if their values are known, and else as the compiled program runs."""
 
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from dsl._core.guards import Demand, Role, guard
 from dsl._core.precision import exactly
 from dsl._core.sizes import describe
 from dsl._ops.tensor import Tensor
 
+Mode: TypeAlias = Literal["clip", "fill", "drop"] | None
+
 _I32 = np.iinfo(np.int32)
+_REPAIR = 'if this is meant, pass `mode="clip"`, `"fill"` or `"drop"` to `take`, `scatter`, `set` or their kin'
 
 
 def is_known(positions: Any) -> bool:
     return not isinstance(positions, jax.core.Tracer)
+
+
+def read_mode(name: str, mode: Any) -> Mode:
+    if mode is not None and (not isinstance(mode, str) or mode not in ("clip", "fill", "drop")):
+        raise ValueError(f'{name} takes the mode "clip", "fill" or "drop", but got {mode!r}')
+    return mode  # type: ignore[return-value]
+
+
+def guarded(positions: Any, low: int, end: int, before: str, after: str, mode: Mode) -> Any:
+    """Positions that have to be in `low <= i < end`, unless a mode says what happens to the others."""
+    if isinstance(positions, np.ndarray) and positions.dtype.itemsize == 8:  # JAX would wrap them round
+        positions = positions.clip(max(_I32.min, np.iinfo(positions.dtype).min), _I32.max).astype(np.int32)
+    if is_known(positions):
+        return positions
+    return guard(positions, low, end, Demand(Role.MEANT if mode else Role.INDEX, before, f"{after}\n  = {_REPAIR}"))
+
+
+def clipped(positions: Any, low: int, end: int) -> Any:
+    return lax.clamp(jnp.asarray(low, positions.dtype), positions, jnp.asarray(end - 1, positions.dtype))
 
 
 def require_in_range(name: str, index: int, x: Any, axis: int) -> None:
@@ -24,11 +47,13 @@ def require_in_range(name: str, index: int, x: Any, axis: int) -> None:
         raise IndexError(f"{name} got index {index} for axis {axis} of {describe(x)}, whose size is `{size}`")
 
 
-def read_positions(name: str, positions: Any, x: Any, axis: int) -> Any:
+def read_positions(name: str, positions: Any, x: Any, axis: int, mode: Mode = None) -> Any:
     """An integer array of positions on an axis of `x`, in a signed type in which JAX can index with it."""
     size = x.shape[axis]
-    if not is_known(positions):
-        return signed(name, positions, size)
+    if mode or not is_known(positions):
+        where = f" for axis {axis} of {describe(x)}, whose size is `{size}`"
+        positions = guarded(positions, -size, size, f"{name} got index ", where, mode)
+        return clipped(signed(name, positions, size), -size, size) if mode == "clip" else signed(name, positions, size)
     known = np.asarray(positions)
     if known.size:
         require_in_range(name, int(known.max()), x, axis)

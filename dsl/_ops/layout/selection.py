@@ -11,7 +11,7 @@ import numpy as np
 from dsl._core.sizes import describe, is_size, is_symbolic, show_shape, surely_equal
 from dsl._ops import building, host
 from dsl._ops.layout.arguments import clamp, read_int, surely_at_least
-from dsl._ops.layout.positions import array_of, is_known, read_positions, require_in_range
+from dsl._ops.layout.positions import Mode, array_of, is_known, read_positions, require_in_range
 from dsl._ops.tensor import Tensor
 from typeclasses import DTypeError, ShapeError
 
@@ -42,14 +42,15 @@ class Selection:
     shape: list[int] = dataclasses.field(default_factory=list)
     ends: list[int] = dataclasses.field(default_factory=list)
     """For each axis of the tensor, where the axes that its pick varies along end in `shape`."""
+    mode: Mode = None
 
     @property
     def is_known(self) -> bool:
         """Whether every position was checked to be in range."""
-        return all(map(is_known, self.picks))
+        return not self.mode and all(map(is_known, self.picks))
 
 
-def select(name: str, x: Tensor, index: Any) -> Selection:
+def select(name: str, x: Tensor, index: Any, mode: Mode = None) -> Selection:
     entries = [_read_entry(name, entry) for entry in (index if isinstance(index, tuple) else (index,))]
     spare = x.ndim - sum(map(_axes_used, entries))
     if spare < 0:
@@ -58,7 +59,7 @@ def select(name: str, x: Tensor, index: Any) -> Selection:
     if ellipses > 1:
         raise IndexError(f"{name} got more than one `...`")
 
-    selection = Selection()
+    selection = Selection(mode=mode)
     picked = []  # for each int or array: its place in the index, and the number of result axes before it
     for place, entry in enumerate(entries if ellipses else [*entries, ...]):
         if entry is None:
@@ -73,7 +74,7 @@ def select(name: str, x: Tensor, index: Any) -> Selection:
                 selection.ends.append(len(selection.shape))
         else:
             picked.append((place, len(selection.shape)))
-            for pick in _picks(name, entry, x, len(selection.picks)):
+            for pick in _picks(name, entry, x, len(selection.picks), mode):
                 selection.index.append(jnp.asarray(pick) if is_symbolic(pick) else pick)
                 selection.picks.append(pick)
                 selection.ends.append(0)
@@ -125,12 +126,14 @@ def _axes_used(entry: Any) -> int:
     return 0 if entry is None or entry is ... else entry.ndim if _is_mask(entry) else 1
 
 
-def _picks(name: str, entry: Any, x: Tensor, axis: int) -> Sequence[Any]:
+def _picks(name: str, entry: Any, x: Tensor, axis: int, mode: Mode) -> Sequence[Any]:
+    if is_size(entry) and mode:
+        entry = jnp.asarray(entry) if is_symbolic(entry) else np.array(clamp(entry, -(2**63), 2**63 - 1))
     if is_size(entry):
         require_in_range(name, entry, x, axis)
         return [entry]
     if not _is_mask(entry):
-        return [read_positions(name, entry, x, axis)]
+        return [read_positions(name, entry, x, axis, mode)]
     covered = x.shape[axis : axis + entry.ndim]
     if entry.shape != covered:
         raise ShapeError(

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from dsl._core.guards import Demand, Role, are_guards_on, guard
 from dsl._core.sizes import describe, is_size, is_symbolic
 from dsl._ops.declare import compiled, operator, reads_integers, repair
 from dsl._ops.halves import widen_half
@@ -26,6 +27,7 @@ _maximum = compiled(jnp.maximum)
 _minimum = compiled(jnp.minimum)
 _sign = compiled(lambda x: jnp.sign(x) if x.dtype.kind in "iu" else jnp.where(x == 0, 0, jnp.sign(x)))  # never -0.0
 
+_PASS_OVER = "\n  = to pass over those elements, divide by `dsl.where(d == 0, 1, d)`"
 _MOST_FACTORS = 32
 """Multiplying a float out loses a bit with each doubling of the exponent."""
 
@@ -66,7 +68,7 @@ def divide(x1: Tensor[X] | Scalar, x2: Tensor[X] | Scalar, /) -> Tensor[X]:
 def floor_divide(x1: Tensor[R] | Scalar, x2: Tensor[R] | Scalar, /) -> Tensor[R]:
     """Divide and round towards minus infinity: `x1 // x2`.
 
-    An integer divisor of 0 is a `ZeroDivisionError`. If it is traced, the result is 0, as in NumPy.
+    An integer divisor of 0 is a `ZeroDivisionError`. Under a bare `jax.jit` and in an export, it gives 0.
     """
     return checked_division("floor_divide", floored_quotient, x1, x2)
 
@@ -79,21 +81,25 @@ def remainder(x1: Tensor[R] | Scalar, x2: Tensor[R] | Scalar, /) -> Tensor[R]:
 
 
 def checked_division(name: str, division: Callable[[Any, Any], jax.Array], x1: Any, x2: Any) -> Tensor[Any]:
-    """A quotient or a remainder. An integer divisor of 0 raises if it is known, and gives 0 if it is not."""
+    """A quotient or a remainder. An integer divisor of 0 raises, or gives 0 where there can be no check."""
     dividend, divisor = operands(name, x1, x2)
     if divisor.dtype.kind not in "iu":
         return Tensor(division(dividend, divisor))
     if not is_size(x2) and not _is_readable(divisor):
+        if are_guards_on() and isinstance(divisor, jax.core.Tracer):
+            demand = Demand(Role.DIVISOR, _holds_zero(name, x2), _PASS_OVER)
+            return Tensor(division(dividend, guard(divisor, 0, 1, demand)))
         return Tensor(jnp.where(divisor == 0, 0, division(dividend, divisor)))
     if not isinstance(x2, Tensor):
         if x2 == 0:
             raise ZeroDivisionError(f"{name} cannot divide {describe(x1)} by 0: integers have no infinity")
     elif not np.asarray(divisor).all():
-        raise ZeroDivisionError(
-            f"{name} cannot divide by {describe(x2)}, which holds a 0: integers have no infinity\n"
-            "  = to pass over those elements, divide by `dsl.where(d == 0, 1, d)`"
-        )
+        raise ZeroDivisionError(_holds_zero(name, x2) + _PASS_OVER)
     return Tensor(division(dividend, divisor))
+
+
+def _holds_zero(name: str, divisor: Any) -> str:
+    return f"{name} cannot divide by {describe(divisor)}, which holds a 0: integers have no infinity"
 
 
 def _is_readable(array: Any) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from dsl._core.sizes import describe, show_shape
 from dsl._ops.axes import resolve_axis
 from dsl._ops.declare import operator
+from dsl._ops.layout.positions import guarded
 from dsl._ops.neural.common import accumulator, kernel, real_option, same_shape, widen
 from dsl._ops.tensor import Tensor
 from dsl._ops.variables import Axis, F, I
@@ -38,7 +39,8 @@ def cross_entropy(logits: Tensor[F], labels: Tensor[I], axis: Axis = -1, *, labe
     if classes == 0:
         raise ShapeError(f"cross_entropy needs at least one class, but logits is {describe(logits)}", code="empty")
     _check_known_labels(labels.array, classes)
-    return Tensor(_cross_entropy(logits.array, labels.array, _smoothing(label_smoothing, logits), position))
+    targets = guarded(labels.array, 0, classes, "cross_entropy got the label ", "", "fill")
+    return Tensor(_cross_entropy(logits.array, targets, _smoothing(label_smoothing, logits), position))
 
 
 @operator

@@ -18,6 +18,7 @@ from dsl._checker.trace.tracing import checking
 from dsl._compat.fusions import guard_fusions
 from dsl._compat.symbolic import watching
 from dsl._core.frames import boundary
+from dsl._core.guards import without_guards
 from dsl._core.precision import as_body, dtypes_in, flag_on_if_widened, widening_afresh
 from dsl._core.records import field_names, is_record_class
 from dsl._core.sizes import is_symbolic
@@ -98,7 +99,7 @@ def _lower(signature: Signature, case: Case, path: ExportPath, platforms: Sequen
             result = as_body(call_checked)(signature, build([arrays[id(type_)] for type_ in types]), Progress())
             return _plain(result, _is_output)
 
-    with watching(path):
+    with watching(path), without_guards():
         sizes = path.sizes()
         types = [jax.ShapeDtypeStruct([evaluate(s, sizes) for s in shape], dtype) for shape, dtype in case.arrays]
         types += [jax.ShapeDtypeStruct((), jnp.result_type(float), weak_type=True) for _ in case.floats]

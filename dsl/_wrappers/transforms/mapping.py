@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 
 from dsl._core.frames import boundary
+from dsl._core.guards import check_level
 from dsl._core.names import check_pattern_names, enclosing_scope
 from dsl._core.precision import as_body, widening
 from dsl._core.proof import state
@@ -27,7 +28,7 @@ from dsl._signatures.types import (
     map_parts,
 )
 from dsl._wrappers.compiling import refuse_strings
-from dsl._wrappers.contract import ATTRIBUTE, check_level
+from dsl._wrappers.contract import ATTRIBUTE
 from dsl._wrappers.transforms.deriving import Original, with_types
 from dsl._wrappers.transforms.trees import Parts, common_size, is_data, require_function, show, take_result
 from typeclasses import ShapeError

@@ -13,6 +13,7 @@ import pytest
 
 import dsl
 from dsl._checker import lint
+from dsl._checker.ir.flattening import flatten
 from dsl._checker.ir.sizing import Sizing
 from dsl._checker.trace.path import SymbolicPath
 from dsl._compat.symbolic import watching
@@ -44,7 +45,7 @@ def trace(arguments, function, *, symbolic=False, least=5, sample=None):
 
 
 def findings(arguments, function, **options):
-    return lint.find_warnings(*trace(arguments, function, **options), __file__)
+    return lint.find_warnings(flatten(*trace(arguments, function, **options), __file__))
 
 
 def codes(arguments, function):
@@ -54,7 +55,9 @@ def codes(arguments, function):
         jaxpr, sizing = trace(arguments, function, symbolic=True)
     except (TypeError, IndexError, ValueError, NotImplementedError, jax.errors.InconclusiveDimensionOperation):
         return found
-    assert [finding.code for finding in lint.find_warnings(jaxpr, sizing, __file__)] == found, "at symbolic sizes"
+    assert [finding.code for finding in lint.find_warnings(flatten(jaxpr, sizing, __file__))] == found, (
+        "at symbolic sizes"
+    )
     return found
 
 

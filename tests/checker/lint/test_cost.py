@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import nn
 
 from dsl._checker import lint
+from dsl._checker.ir.flattening import flatten
 from tests.checker.lint.harness import table, trace
 
 LAYERS = {
@@ -20,7 +21,7 @@ LAYERS = {
 def calls_to_check(arguments, layer, depth):
     jaxpr, sizing = trace(arguments, lambda x, y: functools.reduce(layer, [y] * depth, x), symbolic=True)
     with cProfile.Profile() as profile:
-        lint.find_warnings(jaxpr, sizing, __file__)
+        lint.find_warnings(flatten(jaxpr, sizing, __file__))
     return pstats.Stats(profile).total_calls
 
 

@@ -53,6 +53,32 @@ OUT_OF_RANGE = {
         lambda x, n: lax.map(lambda i: lax.dynamic_slice(x, [i], [4]), jnp.arange(0, n, 4)),
         lambda x, n: lax.map(lambda i: lax.dynamic_slice(x, [i], [4]), jnp.arange(0, n - 3, 4)),
     ),
+    "last write": (
+        "t",
+        lambda v, t: lax.fori_loop(0, t, lambda i, c: c.at[i + 1].add(c[i]), v),
+        lambda v, t: lax.fori_loop(0, t - 1, lambda i, c: c.at[i + 1].add(c[i]), v),
+    ),
+    "count for last": ("n, bool: n", lambda x, m: x[m.sum()], lambda x, m: x[m.sum() - 1]),
+    "behind the wrong mask": (
+        "n",
+        lambda x, n: jnp.where((i := jnp.arange(n) + 1) > 1, x[i], 0),
+        lambda x, n: jnp.where((i := jnp.arange(n) + 1) < n, 2 * x[i], 0),
+    ),
+    "insertion point": (
+        "n, m",
+        lambda x, u: x[jnp.searchsorted(x, u)],
+        lambda x, u, n: x[jnp.searchsorted(x, u).clip(0, n - 1)],
+    ),
+    "search": (
+        "n",
+        lambda x, n: lax.while_loop(lambda s: s[0] <= n, lambda s: (s[0] + 1, s[1] + x[s[0]]), (0, 0.0)),
+        lambda x, n: lax.while_loop(lambda s: s[0] < n, lambda s: (s[0] + 1, s[1] + x[s[0]]), (0, 0.0)),
+    ),
+    "classes from 1": (
+        "n k",
+        lambda z, k: jax.nn.one_hot(z.argmax(1) + 1, k),
+        lambda z, k: jax.nn.one_hot(z.argmax(1) + 1, k + 1),
+    ),
     "swapped bounds": ("h w, i32: n", lambda x, i, w: x[i.clip(0, w - 1)], lambda x, i, h: x[i.clip(0, h - 1)]),
     "swapped remainder": ("h w, i32:", lambda x, i, w: x[i % w], lambda x, i, h: x[i % h]),
     "nearest of the wrong axis": ("k d, n k", lambda c, z: c[z.argmin(0)], lambda c, z: c[z.argmin(1)]),
@@ -101,14 +127,21 @@ DELIBERATE = {
         lambda v, t: lax.fori_loop(0, t, lambda i, c: lax.cond(i + 1 < t, lambda: v[i + 1], lambda: c), 0.0),
     ),
     "fetched ahead": ("t", lambda v, t: lax.scan(lambda c, i: (v[i + 1], c), v[0], jnp.arange(t))[1]),
-    "last write dropped": ("t", lambda v, t: lax.fori_loop(0, t, lambda i, c: c.at[i + 1].add(c[i]), v)),
-    "two names for a vocabulary": ("vocab d, b v", lambda e, z: e[z.argmax(1)]),
+    "write sent past the end": ("n, bool: n", lambda x, m, n: x.at[jnp.where(m, jnp.arange(n), n)].set(0)),
+    "zeros added past the end": ("n", lambda x, n: x.at[i := jnp.arange(n) + 1].add(jnp.where(i < n, x, 0))),
+    "masked by the caller": ("n, bool: n", lambda x, m, n: jnp.where(m, x[jnp.arange(n) + 1], 0)),
+    "a float with no bound": ("n, m", lambda x, u: x[u.astype(int)]),
+    "bounded on one side": ("n, i32: m", lambda x, i, n: x[jnp.minimum(i, n - 1)]),
+    "bytes": ("n, u8: m", lambda x, i: x[i]),
+    "turns with no bound": ("n, i32:", lambda x, k: lax.fori_loop(0, k, lambda i, c: c + x[i], 0.0)),
+    "beyond a capacity": ("bool: n", lambda m: jax.nn.one_hot(jnp.cumsum(m) - 1, 2)),
+    "one class left out": ("n k", lambda z, k: jax.nn.one_hot(jnp.where(z[:, 0] > 0, z.argmax(1), k), k)),
     "mask picks one of two": ("2 d, bool: n", lambda e, m: e[m.astype(int)]),
 }
 
 
 @table("arguments, bug, fix", OUT_OF_RANGE)
-def test_a_constant_index_out_of_range_is_reported(arguments, bug, fix):
+def test_an_index_out_of_range_is_reported(arguments, bug, fix):
     assert codes(arguments, bug) == ["index-range"]
     assert codes(arguments, fix) == []
 

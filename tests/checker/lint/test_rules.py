@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import pytest
 
 from dsl._checker import lint
+from dsl._checker.ir.flattening import flatten
 from dsl._checker.lint.rules import RULES
 from dsl._checker.report.codes import CODES
 from tests.checker.lint.harness import codes, findings, trace
@@ -44,7 +45,7 @@ def test_a_library_is_told_by_its_metadata_and_not_by_its_folder(tmp_path, folde
     turn = runpy.run_path(str(root / "helper.py"))["turn"]
 
     assert len(findings("n m", lambda x: turn(x))) == expected
-    assert len(lint.find_warnings(*trace("n m", turn), str(root / "helper.py"))) == 1
+    assert len(lint.find_warnings(flatten(*trace("n m", turn), str(root / "helper.py")))) == 1
 
 
 def test_no_rule_needs_the_source_text():
