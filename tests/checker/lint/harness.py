@@ -17,6 +17,7 @@ from dsl._checker.ir.flattening import flatten
 from dsl._checker.ir.sizing import Sizing
 from dsl._checker.trace.path import SymbolicPath
 from dsl._compat.symbolic import watching
+from dsl._core.guards import with_guards
 from dsl._sizes.space import Space, primes
 
 
@@ -38,7 +39,8 @@ def trace(arguments, function, *, symbolic=False, least=5, sample=None):
     with warnings.catch_warnings(action="ignore"), watching(path) if symbolic else contextlib.nullcontext():
         sizes = path.sizes() if symbolic else sample
         traced = jax.make_jaxpr(lambda *given: function(*given, *map(sizes.get, wanted)))
-        jaxpr = traced(*(build(*array) for array in arrays))
+        with with_guards():
+            jaxpr = traced(*(build(*array) for array in arrays))
     if symbolic:
         return jaxpr, Sizing.symbolic(space.assume(*path.branches), sample, path.expression)
     return jaxpr, Sizing.concrete(space, sample, function.__code__.co_consts)
