@@ -22,6 +22,10 @@ from typeclasses import Floating
 
 T = TypeVar("T", bound=Floating)
 
+Tokens = Annotated[Int32[Tensor, "batch seq"], dsl.within("vocab")]
+Start = Annotated[Int32[Tensor, ""], dsl.within("room-seq+1")]
+"""A position from which `seq` more tokens fit in a cache."""
+
 
 @dsl.record
 class Linear(Generic[T]):
@@ -79,7 +83,7 @@ class Cache(Generic[T]):
     @dsl.typed(where="seq <= room")
     def write(
         self,
-        start: Int32[Tensor, ""],
+        start: Start,
         keys: Shaped[Tensor[T], "batch seq heads e"],
         values: Shaped[Tensor[T], "batch seq heads e"],
     ) -> Self:
@@ -101,7 +105,7 @@ class GPT2(Generic[T]):
     heads: int
 
     @dsl.jit(where="seq <= context")
-    def __call__(self, ids: Int32[Tensor, "batch seq"]) -> Shaped[Tensor[T], "batch seq vocab"]:
+    def __call__(self, ids: Tokens) -> Shaped[Tensor[T], "batch seq vocab"]:
         """The logits of the token that follows each one."""
         x = dsl.take(self.tokens, ids, axis=0) + self.positions[: ids.shape[1]]
         for block in self.blocks:
@@ -114,10 +118,8 @@ class GPT2(Generic[T]):
         return [Cache(dsl.zeros(shape, dtype), dsl.zeros(shape, dtype)) for _ in self.blocks]
 
     @dsl.jit(where="seq <= room <= context", donate="caches")
-    def extend(
-        self, caches: Caches, start: Int32[Tensor, ""], ids: Int32[Tensor, "batch seq"]
-    ) -> tuple[Caches, Shaped[Tensor[T], "batch vocab"]]:
-        """Read the tokens from position `start` on, and give the logits of the next. Past the caches' room, NaN."""
+    def extend(self, caches: Caches, start: Start, ids: Tokens) -> tuple[Caches, Shaped[Tensor[T], "batch vocab"]]:
+        """Read the tokens from position `start` on, and give the logits of the next."""
         room = caches[0].keys.shape[1]
         places = start + dsl.arange(ids.shape[1])
         visible = dsl.arange(room)[None, :] <= places[:, None]
@@ -131,7 +133,7 @@ class GPT2(Generic[T]):
 
 
 @dsl.typed(where="seq <= context")
-def loss(model: GPT2[T], ids: Int32[Tensor, "batch seq+1"]) -> Float32[Tensor, ""]:
+def loss(model: GPT2[T], ids: Annotated[Int32[Tensor, "batch seq+1"], dsl.within("vocab")]) -> Float32[Tensor, ""]:
     """The mean cross-entropy of each token, given those before it."""
     return dsl.mean(dsl.cross_entropy(model(ids[:, :-1]).astype(dsl.f32), ids[:, 1:]))
 
@@ -139,7 +141,7 @@ def loss(model: GPT2[T], ids: Int32[Tensor, "batch seq+1"]) -> Float32[Tensor, "
 @dsl.jit
 def sample(
     key: Key[jax.Array, ""], logits: Shaped[Tensor[T], "batch vocab"], temperature: Float32[Tensor, ""]
-) -> Int32[Tensor, "batch 1"]:
+) -> Annotated[Int32[Tensor, "batch 1"], dsl.within("vocab")]:
     """A token for each row. At temperature 0 it is the likeliest."""
     noise = dsl.random.gumbel(key, logits.shape)
     return dsl.argmax(logits.astype(dsl.f32) + noise * temperature, "batch [vocab]")[:, None]
