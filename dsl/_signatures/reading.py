@@ -41,7 +41,6 @@ from dsl._signatures.types import (
     dtype_variables,
     map_parts,
     parts,
-    show_type,
 )
 from dsl._sizes.expressions import Expr, names_in
 from typeclasses import Element
