@@ -32,6 +32,7 @@ def expected(type_: LikeType, entry: Callable[[str], Any], stacked: int = 0) -> 
     sources = [functools.reduce(_field, source.split(".")[1:], entry(source.split(".")[0])) for source in type_.sources]
     if type_.through is None:
         return sources[0]
+    tree: Any
     leaves, tree = jax.tree.flatten(jax.tree.map(abstract, sources))
     arrays = {index: leaf for index, leaf in enumerate(leaves) if isinstance(leaf, jax.ShapeDtypeStruct)}
     front = next((array.shape[:stacked] for array in arrays.values()), ())

@@ -12,7 +12,7 @@ _NO_METHODS = ("__init__", "__subclasshook__", "__annotate")
 
 
 def is_protocol(cls: Any) -> bool:
-    return isinstance(cls, type) and typing.Protocol in cls.__bases__  # type: ignore[comparison-overlap]
+    return isinstance(cls, type) and typing.Protocol in cls.__bases__
 
 
 def is_layer_type(type_: Type) -> bool:

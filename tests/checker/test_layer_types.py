@@ -86,7 +86,7 @@ def test_a_proof_relies_on_the_signature_of_a_callable():
     report = dsl.check(Residual.__call__)
 
     assert report.verdict == "proved"
-    assert report.covers["assumed"] == ["layer fits its signature, and any weights in it are treated alike"]
+    assert report.covers["assumed"] == ["layer fits its signature, and nothing depends on which weights it holds"]
     assert "`layer` expects" in error_of(Residual.transposed).message
     assert verdict(Residual.special) == "tested"
 

@@ -62,7 +62,9 @@ class CallablePlanner(ArrayPlanner):
             names = dict.fromkeys(name for size in sizes for name in names_in(size))
             free = [n.rpartition(".")[2] for n in names if n not in self.case.names and n not in self._variadics]
             at_any = f" at any {', '.join(free)}" if free else ""
-            self.case.assumed.append(f"{path} fits its signature{at_any}, and any weights in it are treated alike")
+            self.case.assumed.append(
+                f"{path} fits its signature{at_any}, and nothing depends on which weights it holds"
+            )
 
 
 class _Declared:
