@@ -31,6 +31,10 @@ class ReadByJax(NeedsValues):
     """A JAX function took a tensor for a NumPy array."""
 
 
+class SizedByValues(NeedsValues):
+    """An operator whose result has a size that depends on the values is being traced."""
+
+
 def values(name: str, x: Any, repair: str = "return the tensor, and read it outside the traced function") -> Any:
     """The NumPy array of a tensor or of a raw array."""
     array = x.array if isinstance(x, Tensor) else x

@@ -139,7 +139,9 @@ def test_nextafter_moves_one_step(dtype):
     np.testing.assert_array_equal(dsl.nextafter(dsl.tensor(x), 2), np.nextafter(x, dtype(2)), strict=True)
 
 
-@pytest.mark.parametrize("name", ["exp", "log", "sqrt", "sinh", "cosh", "tanh", "acos", "acosh", "asinh", "atanh"])
+@pytest.mark.parametrize(
+    "name", ["exp", "log", "sqrt", *(a + f + h for a in ("", "a") for f in ("sin", "cos", "tan") for h in ("", "h"))]
+)
 def test_complex_infinities_and_nan_follow_c(name):
     parts = [0.0, -0.0, 0.3, -2.5, math.inf, -math.inf, math.nan]
     z = np.array([complex(a, b) for a in parts for b in parts if not math.isfinite(a + b)], np.complex64)

@@ -7,7 +7,7 @@ import scipy.linalg
 import dsl
 from dsl import c64, f32, linalg
 from tests.ops.extremes import widening
-from tests.ops.harness import Case, T, operator_tests
+from tests.ops.harness import Case, Size, T, operator_tests
 
 
 def dominant(x):
@@ -66,6 +66,7 @@ CASES = [
     Case(linalg.pinv, np.linalg.pinv, T("a d c"), rtol=TOLERANCES, dtypes=f32, returns="a c d"),
     Case(linalg.matrix_power, np.linalg.matrix_power, T("a n n", low=0, high=2), 3, returns="a n n"),
     *[Case(linalg.matrix_power, np.linalg.matrix_power, SQUARE, n, dtypes=f32, returns="a n n") for n in (0, -2)],
+    Case(linalg.matrix_power, np.linalg.matrix_power, SQUARE, Size("a"), dtypes=f32, returns="a n n"),
     Case(linalg.expm, scipy.linalg.expm, T("a n n"), returns="a n n"),
 ]
 TestOperators = operator_tests(CASES)

@@ -90,7 +90,7 @@ def test_isin_finds_either_zero_and_no_nan(padding):
     "find", [dsl.nonzero, dsl.unique_values, dsl.unique_counts, dsl.unique_inverse, dsl.unique_all]
 )
 def test_a_size_that_depends_on_values_is_explained_when_traced(find):
-    with pytest.raises(TypeError, match=f"(?s){find.__name__} needs the values.*size of its result depends on them"):
+    with pytest.raises(TypeError, match=f"{find.__name__} cannot be traced: the size of its result depends on"):
         jax.jit(find)(dsl.ones(3))
 
 
@@ -98,7 +98,10 @@ def test_a_size_that_depends_on_values_is_neither_proved_nor_refuted():
     def distinct(x: Int[Tensor, "n"]) -> Int[Tensor, "_"]:
         return dsl.unique_values(x)
 
-    assert dsl.check(distinct).verdict in ("tested", "skipped")
+    report = dsl.check(distinct)
+
+    assert report.verdict == "skipped"
+    assert "the size of its result depends on the values" in str(report)
 
 
 @pytest.mark.parametrize("bad", [-1, 3])

@@ -10,7 +10,7 @@ from dsl._compat.frames import Site, traceback_entries
 from dsl._core.records import is_record_class
 from dsl._core.sizes import describe
 from dsl._core.tensor import TensorBase
-from dsl._ops.host import ReadByJax
+from dsl._ops.host import ReadByJax, SizedByValues
 from typeclasses import TensorTypeError
 
 PROMISE = 'state the sizes that it needs with `@dsl.typed(where="...")`, so that callers must prove them'
@@ -31,7 +31,7 @@ def word_exception(
     lines = [line.strip().removeprefix("= ") for line in text.splitlines() if line.strip()]
     lines = [line if len(line) < _LONGEST_LINE else line[:_LONGEST_LINE] + "..." for line in lines[:6]]
     is_generic = isinstance(exception, jax.errors.JAXTypeError | jax.errors.JAXIndexError)
-    if needs_values and is_generic and not isinstance(exception, ReadByJax):
+    if needs_values and is_generic and not isinstance(exception, ReadByJax | SizedByValues):
         lines = [_NEEDS_VALUES]
     elif isinstance(exception, SystemExit):
         lines = ["the body exits"]

@@ -76,8 +76,13 @@ def unique_all(x: Tensor[V], /) -> UniqueAll[V]:
 
 
 def _read(name: str, x: Tensor, alternative: str) -> np.ndarray[Any, Any]:
-    repair = f"the size of its result depends on them: call it outside the traced function, or {alternative}"
-    values: np.ndarray[Any, Any] = host.values(name, x, repair)
+    try:
+        values: np.ndarray[Any, Any] = host.values(name, x)
+    except host.NeedsValues:
+        raise host.SizedByValues(
+            f"{name} cannot be traced: the size of its result depends on the values of {describe(x)}\n"
+            f"  = call it outside the traced function, or {alternative}"
+        ) from None
     return values.astype(np.float32) if x.dtype == jnp.bfloat16 else values  # NumPy misplaces the NaNs of bf16
 
 

@@ -12,6 +12,8 @@ from jax import lax
 
 _CLASSES = (0.0, -0.0, 1.0, -1.0, math.inf, -math.inf, math.nan)
 """A float of each class, in the order of `_class_of`."""
+_PHASES = {"exp": "imag", "expm1": "imag", "sinh": "imag", "cosh": "imag", "sin": "real", "cos": "real"}
+"""The part in which each of these functions is periodic."""
 # NumPy's own `expm1` and `log1p` do not follow C either.
 _ORACLES: dict[str, Callable[[Any], Any]] = {"expm1": lambda z: np.exp(z) - 1, "log1p": np.log}
 
@@ -23,9 +25,11 @@ def with_limits(name: str, array: jax.Array) -> jax.Array:
 
 @functools.partial(jax.jit, static_argnums=0, inline=True)
 def _of_complex(name: str, z: jax.Array) -> jax.Array:
-    # Beside an infinity, the value of a finite part can matter, and XLA is right. Elsewhere the two classes decide.
     real, imag = z.real, z.imag
-    is_limit = jnp.isnan(z) | (jnp.isinf(real) & (jnp.isinf(imag) | (imag == 0))) | ((real == 0) & jnp.isinf(imag))
+    is_limit = ~jnp.isfinite(z)
+    if name in _PHASES:  # XLA is right where a finite phase decides the signs; elsewhere the two classes decide
+        phase = getattr(z, _PHASES[name])
+        is_limit &= jnp.isnan(z) | jnp.isinf(phase) | (phase == 0)
     code = _class_of(real) * len(_CLASSES) + _class_of(imag)
     return jnp.where(is_limit, jnp.take(_table(name, z.dtype), code, mode="clip"), getattr(jnp, name)(z))
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from dsl._core.sizes import describe, is_size, max_size
+from dsl._core.sizes import describe, is_size, is_symbolic, max_size
 from dsl._ops.axes import require_elements
 from dsl._ops.creation import read_value
 from dsl._ops.declare import operator
@@ -161,6 +161,10 @@ def matrix_power(x: Tensor[N], n: int, /) -> Tensor[N]:
     if n < 0 and (x.dtype.kind in "iu" or is_half(x.dtype)):
         repair = "convert it with `.astype(dsl.f32)`"
         raise DTypeError(f"matrix_power cannot invert {describe(x)} for the power `{n}`", repair, code="dtype-set")
+    if is_symbolic(n):  # squaring needs to know its number of steps
+        base, count = (jnp.linalg.inv(x.array), -n) if n < 0 else (x.array, n)
+        start = jnp.linalg.matrix_power(base, 0)
+        return Tensor(lax.scan(lambda power, _: (power @ base, None), start, lax.iota(np.int32, count))[0])
     return Tensor(jnp.linalg.matrix_power(x.array, int(n)))
 
 

@@ -107,7 +107,10 @@ def betaln(a: Tensor[F] | Scalar, b: Tensor[F] | Scalar, /) -> Tensor[F]:
 
 @operator
 def gammainc(a: Tensor[F] | Scalar, x: Tensor[F] | Scalar, /) -> Tensor[F]:
-    """The regularised lower incomplete gamma function: the gamma distribution's CDF."""
+    """The regularised lower incomplete gamma function: the gamma distribution's CDF.
+
+    It loses digits as `a` grows: use f64 for an `a` in the thousands.
+    """
     return Tensor(_rounded_once(special.gammainc, *operand_list("gammainc", a, x)))
 
 
@@ -137,7 +140,7 @@ def zeta(x: Tensor[F] | Scalar, q: Tensor[F] | Scalar, /) -> Tensor[F]:
 
 @operator
 def betainc(a: Tensor[F] | Scalar, b: Tensor[F] | Scalar, x: Tensor[F] | Scalar, /) -> Tensor[F]:
-    """The regularised incomplete beta function: the beta distribution's CDF."""
+    """The regularised incomplete beta function: the beta distribution's CDF. Large parameters need f64."""
     return Tensor(_rounded_once(special.betainc, *operand_list("betainc", a, b, x)))
 
 
