@@ -217,6 +217,16 @@ def pretrained(folder: Path, dtype: Any = dsl.f32) -> Any:
     return dsl.io.load(folder, like=GPT2, rename=field_of, cast=dtype, static=static)
 
 
+def download(name: str) -> tuple[Any, Any]:
+    """The model and its tokenizer, from a name on Hugging Face or from a folder."""
+    from huggingface_hub import snapshot_download
+    from tokenizers import Tokenizer
+
+    files = ["config.json", "tokenizer.json", "model*.safetensors*"]
+    folder = Path(name if Path(name).is_dir() else snapshot_download(name, allow_patterns=files))
+    return pretrained(folder), Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Continue a text with GPT-2.")
     parser.add_argument("prompt", nargs="?", default="The Eiffel Tower is in")
@@ -226,12 +236,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
 
-    from huggingface_hub import snapshot_download
-    from tokenizers import Tokenizer
-
-    files = ["config.json", "tokenizer.json", "model*.safetensors*"]
-    folder = Path(args.model if Path(args.model).is_dir() else snapshot_download(args.model, allow_patterns=files))
-    model, tokenizer = pretrained(folder), Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
+    model, tokenizer = download(args.model)
     prompt, end = tokenizer.encode(args.prompt).ids, tokenizer.token_to_id("<|endoftext|>")
     room = model.positions.shape[0] - max(1, len(prompt))
     if not 1 <= args.tokens <= room:
