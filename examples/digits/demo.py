@@ -1,4 +1,4 @@
-"""Refute a model that JAX runs without complaint, prove the repaired one, and train it on handwritten digits."""
+"""Refute two faults that JAX runs without complaint, prove the repaired model, and train it on handwritten digits."""
 
 import subprocess
 import sys
@@ -46,10 +46,12 @@ def main() -> int:
     logits = faulty.classify(model.w_hidden.array, model.b_hidden.array, model.w_out.array, jnp.asarray(test_x))
     print(f"   logits of shape {logits.shape}\n\n2. The checker refutes it, with no data.")
     is_refuted = check("faulty.py") == 1
-    print("\n3. The repaired model is proved for all sizes.")
+    print("\n3. It also finds a leak between the images of a batch, which no shape gives away.")
+    is_refuted &= check("leaky.py") == 1
+    print("\n4. The repaired model is proved for all sizes, and to treat each image by itself.")
     is_proved = check("model.py") == 0
 
-    print(f"\n4. It trains on {len(train_x)} handwritten digits.", flush=True)
+    print(f"\n5. It trains on {len(train_x)} handwritten digits.", flush=True)
     state, rng = OPTIMIZER.init(model), np.random.default_rng(0)
     with trange(STEPS, unit="step") as progress:
         for index in progress:

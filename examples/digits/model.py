@@ -24,7 +24,7 @@ class Classifier:
             dsl.random.normal(second, (hidden, classes)) * hidden**-0.5,
         )
 
-    @dsl.typed
+    @dsl.typed(independent="batch")
     def __call__(self, images: Float[Tensor, "batch pixels"]) -> Float[Tensor, "batch classes"]:
         return dsl.relu(images @ self.w_hidden + self.b_hidden) @ self.w_out
 

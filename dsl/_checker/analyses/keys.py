@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from dsl._checker.analyses.constants import Array, run_at
@@ -146,7 +147,7 @@ def _holds_keys(node: Node) -> bool:
     """Both words of a raw key have that key's number."""
     if node.dtype == np.uint32:
         return bool(node.shape) and node.shape[-1] in _RAW_WIDTHS
-    return node.dtype is not None and jax.dtypes.issubdtype(node.dtype, jax.dtypes.prng_key)
+    return node.dtype is not None and jnp.issubdtype(node.dtype, jax.dtypes.prng_key)
 
 
 def _needed_by(ends: Sequence[Node]) -> set[Node]:

@@ -27,6 +27,8 @@ from typeclasses._sets import admits
 
 ASSUMED = "dsl assumes: "
 """Starts the name of a value in a trace that rests on an assumption. JAX's caches keep it with the trace."""
+SEES_MORE = "dsl sees more"
+"""Names a value in a trace in which an unknown result may depend on what a function closes over."""
 
 
 class Undetermined(NotImplementedError):
@@ -94,6 +96,8 @@ def filled(template: Any, operands: Any = (), assumption: str | None = None) -> 
     wanted = [leaves[index] for index in places]
     given = [leaf for leaf in jax.tree.leaves(operands) if isinstance(leaf, jax.Array)]
     _assume(assumption)
+    if assumption or not all(isinstance(x, jax.Array | int | float | str) for x in jax.tree.leaves(operands)):
+        checkpoint_name(jnp.zeros((), bool), SEES_MORE)
 
     @jax.custom_jvp
     def run(*given: Any) -> list[Any]:

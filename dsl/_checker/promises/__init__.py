@@ -6,13 +6,14 @@ import os
 from dsl._checker.case import Case
 from dsl._checker.ir.flattening import flatten
 from dsl._checker.outcome import Attempts, Evidence, Proved
+from dsl._checker.plan.unknowns import SEES_MORE
 from dsl._checker.promises.axes import Claim, claims
 from dsl._checker.promises.replaying import find_replay
 from dsl._checker.promises.wording import leak_error
 from dsl._checker.report.places import place_of
 from dsl._checker.trace.path import TooManyBranches
 from dsl._checker.trace.subject import Subject
-from dsl._compat.jaxprs import has_hidden_state
+from dsl._compat.jaxprs import equations, has_hidden_state
 from dsl._sizes.space import Space
 
 _SEARCHES = 4
@@ -52,17 +53,18 @@ class Promises:
         self._idle.pop(claim.promise, None)
         if has_hidden_state(path.jaxpr):
             return "values may pass through a mutable array or a callback"
+        if any(equation.params.get("name") == SEES_MORE for equation in equations(path.jaxpr)):
+            return "it calls a function of which only the type is known"
         from dsl._checker.analyses.dependence import Dependence  # it imports Z3, which is slow
 
         # A primitive that a newer JAX has changed may cost the proof, but never make one.
         tolerated = () if os.environ.get("DSL_STRICT_RULES") else (Exception,)
         with contextlib.suppress(TooManyBranches, RecursionError, *tolerated):
             graph = flatten(path.jaxpr, path.sizing, self._subject.code.co_filename)
-            arguments = zip(graph.nodes, case.arrays, strict=False)
-            sources = {node: axes for node, (shape, _) in arguments if (axes := claim.axes(shape))}
+            sources, targets = claim.ends(graph, case, path.declared)
             dependence = Dependence(graph, claim.promise.may_reach, sources)
-            for result, declaration in zip(graph.results, path.declared, strict=False):
-                if (axes := claim.axes(declaration.shape)) and not dependence.keeps_order(result, axes):
+            for result, axes in targets:
+                if not dependence.keeps_order(result, axes):
                     sites = dependence.first_disorder(result).call.own_sites
                     where = "".join(f" at {place_of(site)}" for site in sites[:1])
                     return f"positions may mix{where}; a proof sees through masks of `-inf` and of 0, and no others"

@@ -1,12 +1,15 @@
 """The axes of a case's arguments and results that a promise is about."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from dsl._checker.case import Case
+from dsl._checker.ir.graph import Graph, Node
 from dsl._checker.outcome import Declaration
 from dsl._signatures.promises import Promise
 from dsl._sizes.expressions import Expr, names_in, show
+
+Ends: TypeAlias = list[tuple[Node, list[int]]]
 
 
 class Claim(NamedTuple):
@@ -17,6 +20,19 @@ class Claim(NamedTuple):
 
     def axes(self, shape: Sequence[Expr | None]) -> list[int]:
         return [axis for axis, size in enumerate(shape) if size == self.dimension]
+
+    def ends(self, graph: Graph, case: Case, results: Sequence[Declaration]) -> tuple[dict[Node, list[int]], Ends]:
+        """The arguments and the results that have the dimension. Those of `dsl.like` are told by their sizes."""
+        sources = [(node, self.axes(shape)) for node, (shape, _) in zip(graph.nodes, case.arrays, strict=False)]
+        targets = [(node, self.axes(x.shape)) for node, x in zip(graph.results, results, strict=False)]
+        length, declared = next(node.shape[axes[0]] for node, axes in sources if axes), dict(targets)
+
+        def by_size(nodes: Iterable[Node]) -> Ends:
+            return [(node, [axis for axis, size in enumerate(node.shape) if size == length]) for node in nodes]
+
+        sources += by_size(node for node in graph.nodes if node.name == "pure_callback" and not node.inputs)
+        targets += by_size(node for node in graph.results if node not in declared)
+        return {node: axes for node, axes in sources if axes}, [(node, axes) for node, axes in targets if axes]
 
     def is_idle(self, case: Case, results: Sequence[Declaration]) -> bool:
         """Whether the arguments or the results lack the dimension, so that there is nothing to hold them to."""

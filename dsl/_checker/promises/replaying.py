@@ -75,8 +75,8 @@ def evaluating(jaxpr: Any) -> Iterator[None]:
 
 
 def as_numpy(array: Any) -> np.ndarray[Any, Any]:
-    if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
-        return np.asarray(jax.random.key_data(array)).sum(-1)
+    if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
+        return np.asarray(jax.random.key_data(array).sum(-1))
     return np.asarray(array)
 
 
@@ -101,7 +101,9 @@ def _sizes(claim: Claim, case: Case, space: Space, constants: Any) -> Iterator[S
 
 
 def _is_cheap(jaxpr: Any) -> bool:
-    """Whether a trace is small, and running it changes nothing else."""
+    """Whether a trace is small, and runs none of the user's Python."""
+    if any(equation.primitive.name == "pure_callback" for equation in equations(jaxpr)):
+        return False
     arrays = (*jaxpr.in_avals, *(x.aval for equation in equations(jaxpr) for x in equation.outvars))
     return not jaxpr.effects and sum(math.prod(getattr(x, "shape", ())) for x in arrays) <= _MOST_ELEMENTS
 
@@ -160,7 +162,7 @@ class _Search:
     def _draw(self, index: int, is_positive: bool, scale: float) -> Any:
         """Values that print exactly. Integers are small, as they may be indices."""
         shape, dtype = self._types[index].shape, self._types[index].dtype
-        if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
+        if jnp.issubdtype(dtype, jax.dtypes.prng_key):
             keys = jax.random.split(jax.random.key(self._random.integers(1 << 30)), shape)
             return keys if keys.dtype == dtype else None
         if jnp.issubdtype(dtype, jnp.inexact):

@@ -1,6 +1,7 @@
 import ast
 import re
-from typing import Any
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
@@ -208,3 +209,34 @@ def test_a_promise_of_no_dimension_is_refused_at_once(names, message):
 
     with pytest.raises(dsl.TensorTypeError, match=message):
         dsl.jit(causal=names)(same)
+
+
+def test_a_function_that_is_known_only_by_its_type_may_mix_all_that_it_can_see():
+    @dsl.typed(trusted=True)
+    def solve(field: Callable[..., Any], start: Float32[Array, ""]) -> Float32[Array, ""]:
+        return field(start)
+
+    def closes_over(x: Steps) -> Steps:
+        return x + solve(lambda y: y + x.sum(), jnp.float32(0))
+
+    def applies(f: Callable[[Steps], Steps], x: Steps) -> Steps:
+        return f(x)
+
+    assert [verdict(dsl.typed(causal="seq")(f)) for f in (closes_over, applies)] == ["tested", "tested"]
+
+
+def test_a_value_that_is_typed_like_another_has_that_ones_dimensions():
+    Same = Annotated[Any, dsl.like("x")]
+
+    def given(x: Rows, y: Same) -> Rows:
+        return x + y[::-1]
+
+    def returned(x: Rows) -> tuple[Rows, Same]:
+        return x, x[::-1]
+
+    def kept(x: Rows, y: Same) -> tuple[Rows, Same]:
+        return x + y, x * y
+
+    verdicts = [verdict(dsl.typed(independent="batch")(f)) for f in (given, returned, kept)]
+
+    assert verdicts == ["tested", "tested", "proved"]
