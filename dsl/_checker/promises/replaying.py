@@ -17,6 +17,8 @@ from dsl._checker.promises.axes import Claim
 from dsl._checker.trace.subject import Subject
 from dsl._checker.trace.tracing import Trace, checking, trace
 from dsl._compat.jaxprs import equations
+from dsl._core.alarms import CARRIERS, settle
+from dsl._core.guards import Role, guard_p
 from dsl._core.precision import WIDE
 from dsl._sizes.solver import Undecided
 from dsl._sizes.space import Space
@@ -116,6 +118,8 @@ class _Search:
         floats = (case.numbers[name] for name in case.floats if name in case.traced)
         self._floats = [np.asarray(number, traced.jaxpr.in_avals[-1].dtype) for number in floats]
         self._function: Callable[..., Any] = jax.jit(jaxpr_as_fun(traced.jaxpr))
+        premises = (x for x in traced.jaxpr.eqns if x.primitive is guard_p and x.params["demand"].role is Role.PREMISE)
+        self._bounds = {x.invars[0]: (x.params["low"], x.params["end"]) for x in premises}
         self._random = np.random.default_rng(0)
 
     def run(self) -> Replay | None:
@@ -146,7 +150,11 @@ class _Search:
         return next(filter(None, (replay(places == one) for one in places[where][:_ELEMENTS_TRIED])), whole)
 
     def _compare(self, first: list[Any], second: list[Any], source: int) -> Replay | None:
-        runs = [self._function(*arguments, *self._floats) for arguments in (first, second)]
+        try:
+            runs = [self._function(*arguments, *self._floats) for arguments in (first, second)]
+            settle(runs)
+        except (IndexError, ZeroDivisionError, *CARRIERS):  # these values set off a guard
+            return None
         for output, declaration in enumerate(self._traced.declared):
             a, b = (as_numpy(run[output]) for run in runs)
             if axes := self._claim.axes(declaration.shape):
@@ -168,7 +176,9 @@ class _Search:
         if jnp.issubdtype(dtype, jnp.inexact):
             signs = 1 if is_positive else self._random.choice([-1, 1], shape)
             return np.asarray(signs * self._random.integers(1, 9, shape) / 4 * scale).astype(dtype)
-        return self._random.integers(0, 2 if scale == 1 or dtype == np.bool_ else self._length, shape).astype(dtype)
+        low, end = self._bounds.get(self._traced.jaxpr.jaxpr.invars[index], (0, self._length + 2))
+        count = 2 if scale == 1 or dtype == np.bool_ else self._length
+        return self._random.integers(low, min(low + count, end), shape).astype(dtype)
 
 
 def _differs(a: Any, b: Any) -> Any:
