@@ -26,7 +26,6 @@ class Call:
         """The function of JAX that was called from outside JAX. It is empty if JAX inlined it."""
         self.caller: Owner | None = None
         """Whose code called JAX."""
-        self.caller_file = ""
         self.frames: list[Site] = []
         """All frames, JAX's and ours too."""
         for depth, equation in enumerate(equations):
@@ -52,7 +51,7 @@ class Call:
         if not self.sites:
             self.names.add(name)
         if self.caller is None and owner in (Owner.USER, Owner.LANGUAGE):
-            self.caller, self.caller_file = owner, file
+            self.caller = owner
         elif self.caller is None and owner is Owner.JAX and name not in _WRAPPERS and not file.endswith(_PLUMBING):
             self.jax_function = name
 

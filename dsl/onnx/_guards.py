@@ -1,6 +1,7 @@
 """Checks of values that are only known when a compiled model runs, such as token ids against a vocabulary.
 
-A compiled program cannot raise. It returns a flag for each check, and the caller raises for the first that is set.
+A compiled model returns a flag for each check, and its caller raises for the first that is set. Under `dsl.jit` and
+our transforms the flags cannot be read, and the core's own guards check the indices and divisors.
 """
 
 import contextlib
@@ -11,7 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-Faults = list[tuple[Any, str]]
+Faults = list[tuple[Any, tuple[type[Exception], str]]]
 
 
 class _State(threading.local):
@@ -21,13 +22,13 @@ class _State(threading.local):
 _state = _State()
 
 
-def guard(failed: Any, message: Callable[[], str]) -> None:
-    """Raise `IndexError` if a flag is set: now if it is known, or else after the compiled program has run."""
+def guard(failed: Any, message: Callable[[], str], error: type[Exception] = IndexError) -> None:
+    """Raise if a flag is set: now if it is known, or else after the compiled program has run."""
     if not isinstance(failed, jax.core.Tracer):
         if failed:
-            raise IndexError(message())
+            raise error(message())
     elif _state.faults is not None:
-        _state.faults.append((failed, message()))
+        _state.faults.append((failed, (error, message())))
 
 
 @contextlib.contextmanager

@@ -55,7 +55,7 @@ def _cpu_options(*kinds: str) -> dict[str, Any]:
 class _Messages:
     """What each of a compiled program's flags means."""
 
-    texts: tuple[str, ...]
+    errors: tuple[tuple[type[Exception], str], ...]
 
 
 class Program:
@@ -159,9 +159,9 @@ class Program:
                 self._turned(frozen, values, copies) if copies else self._compiled(frozen, values)
             )
         if flags is not None and not isinstance(flags, jax.core.Tracer):
-            for failed, text in zip(np.asarray(flags), messages.texts, strict=True):
+            for failed, (error, text) in zip(np.asarray(flags), messages.errors, strict=True):
                 if failed:
-                    raise IndexError(text)
+                    raise error(text)
         return dict(zip(self.graph.outputs, results, strict=True))
 
     def _plan(self, key: Any, frozen: _Frozen, values: Values, names: frozenset[str]) -> dict[str, bool]:
@@ -181,8 +181,8 @@ class Program:
         if any(x.dtype in HOST_ONLY for x in tensors_in(results)):
             raise needs_values("the model gives strings")
         flags = jnp.stack([failed for failed, _ in faults]) if faults else None
-        texts = tuple(text for _, text in faults)
-        return [map_tensors(to_device, value) for value in results], flags, _Messages(texts)
+        errors = tuple(error for _, error in faults)
+        return [map_tensors(to_device, value) for value in results], flags, _Messages(errors)
 
 
 def _options(graph: Graph) -> set[str]:

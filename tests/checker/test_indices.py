@@ -49,7 +49,7 @@ def from_one(table: Table, ids: Annotated[Int32[Array, "t"], dsl.within("1", "vo
 
 
 def overflowing(table: Table, ids: Ids):
-    return table[ids * 2 // 2]
+    return table[ids * 4 // 2 - ids]
 
 
 def sums(x: Float32[Array, "t"], ids: Ids, vocab: int):

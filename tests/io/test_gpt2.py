@@ -73,13 +73,21 @@ def test_logits_and_loss_are_those_of_the_twin(model, weights):
     np.testing.assert_allclose(gpt2.loss(model, dsl.tensor(IDS)), loss, atol=1e-4)
 
 
-def test_the_cache_gives_the_same_logits_and_nan_once_it_is_full(model, weights):
+def test_the_cache_gives_the_same_logits_and_raises_once_it_is_full(model, weights):
     caches = model.empty_caches(2, 5)
     for start, stop in [(0, 3), (3, 4), (4, 5)]:
         caches, logits = model.extend(caches, dsl.tensor(start), dsl.tensor(IDS[:, start:stop]))
         np.testing.assert_allclose(logits, [twin(weights, row[:stop])[-1] for row in IDS], atol=1e-4)
 
-    assert np.isnan(np.asarray(model.extend(caches, dsl.tensor(5), dsl.tensor(IDS[:, :1]))[1])).all()
+    with pytest.raises(IndexError, match="got 5 in `start`"):
+        model.extend(caches, dsl.tensor(5), dsl.tensor(IDS[:, :1]))
+
+
+def test_every_index_is_proved_in_range(model):
+    ids = dsl.tensor(IDS[:, :2])
+
+    assert dsl.check(gpt2.GPT2.__call__, model, ids).indices == "in-range"
+    assert dsl.check(gpt2.GPT2.extend, model, model.empty_caches(2, 5), dsl.tensor(0), ids).indices == "in-range"
 
 
 def test_greedy_generation_follows_the_twin_to_the_end_of_the_context(model, weights):

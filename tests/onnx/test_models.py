@@ -81,6 +81,26 @@ def test_a_wrong_input_is_refused(model, inputs, error, message):
         model(**inputs)
 
 
+@pytest.mark.parametrize("transform", [dsl.jit, dsl.grad])
+def test_an_index_is_checked_under_our_transforms(model, transform):
+    total = transform(lambda mask, ids: model(ids=ids, mask=mask)["flat"].sum())
+
+    total(MASK, IDS)
+    with pytest.raises(IndexError, match="got index 5 for axis 0"):
+        total(MASK, IDS + 1)
+
+
+@pytest.mark.parametrize("operator", ["Div", "Mod"])
+@pytest.mark.parametrize("compile_", [dsl.jit, lambda function: function])
+def test_an_integer_divisor_of_zero_is_refused(tmp_path, operator, compile_):
+    model = load(tmp_path, f"g (int64[n] a, int64[n] b) => (int64[n] c) {{ c = {operator}(a, b) }}")
+    divide = compile_(lambda a, b: model(a=a, b=b)["c"])
+
+    assert divide(ints([7, 7]), ints([2, 7])).tolist() == ([3, 1] if operator == "Div" else [1, 0])
+    with pytest.raises(ZeroDivisionError):
+        divide(ints([7, 7]), ints([2, 0]))
+
+
 def test_inputs_go_by_name_as_keywords_or_in_a_dict(model):
     assert model({"ids": IDS, "mask": MASK})["flat"].equals(model(ids=IDS, mask=MASK)["flat"])
     with pytest.raises(TypeError, match="takes its inputs by name: 'ids', 'mask'"):

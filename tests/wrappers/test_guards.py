@@ -39,6 +39,7 @@ USES = {
     "scatter": lambda x, i, **mode: dsl.scatter(x, i, 7.0, combine="add", **mode),
     "set": lambda x, i, **mode: x.set(i, 7.0, **mode),
     "one_hot": lambda x, i, **mode: dsl.one_hot(i, 4, **mode),
+    "segment_sum": lambda x, i, **mode: dsl.segment_sum(x[:2], i, 4, **mode),
     "dynamic_slice": lambda x, i, **mode: dsl.dynamic_slice(x, i[1], 1, axis=0, **mode),
     "dynamic_update_slice": lambda x, i, **mode: dsl.dynamic_update_slice(x, -x[:1], i[1], axis=0, **mode),
 }

@@ -1,7 +1,6 @@
 """The user's code behind a trace."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from types import CodeType
 from typing import Any
 
@@ -43,7 +42,7 @@ def user_codes(jaxpr: ClosedJaxpr) -> tuple[set[CodeType], bool]:
 
 def is_an_operators_own(call: Call) -> bool:
     """Whether an operator indexes, for its own ends or behind a guard. `dsl.lift` only passes a call on."""
-    return call.caller is Owner.LANGUAGE and Path(call.caller_file).stem != "lifting"
+    return call.caller is Owner.LANGUAGE and call_jax.__name__ not in call.names
 
 
 def indexing_codes(jaxpr: ClosedJaxpr, *, claims_only: bool) -> set[CodeType] | None:
