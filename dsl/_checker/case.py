@@ -151,6 +151,8 @@ class Case:
     """The floats that `dsl.jit` would trace at every call."""
     has_validators: bool = False
     """Whether a record among the arguments checks its own fields."""
+    has_stand_ins: bool = False
+    """Whether a callable among the arguments is made from its declared signature."""
 
     choices: Choices = dataclasses.field(default_factory=Choices)
     loose: Loose = dataclasses.field(default_factory=Loose)

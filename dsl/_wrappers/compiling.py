@@ -17,6 +17,7 @@ from dsl._core.precision import NeedsX64, Width, as_body, require_widened, setti
 from dsl._core.sizes import describe
 from dsl._core.tensor import TensorBase, set_array
 from dsl._ops import Tensor
+from dsl._signatures.likeness import is_array
 from dsl._signatures.promises import Names
 from dsl._signatures.reading import is_static
 from dsl._signatures.signature import Signature
@@ -87,7 +88,9 @@ def jit(
     if isinstance(function, types.MethodType):
         return types.MethodType(jit(function.__func__, donate=donate, **options), function.__self__)
     if is_callable_record(function):
-        return types.MethodType(jit(type(function).__call__, donate=donate, **options), function)
+        method = jit(type(function).__call__, donate=donate, **options)
+        getattr(method, ATTRIBUTE).boxes_receiver = not all(map(is_array, jax.tree.leaves(function)))
+        return types.MethodType(method, function)
     checked = typed(function, **options)
     getattr(checked, ATTRIBUTE).is_compiled = True
     return compile_typed(checked, donate)
@@ -142,7 +145,7 @@ class _Compiled:
     def run_in_check(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Convert arguments and results as `jax.jit` does, but stay in the caller's trace, where lemmas serve."""
         signature = self._signature(args)
-        call, static, boxed = signature.bind(args, kwargs), _static_names(signature), _boxed_names(signature)
+        call, static, boxed = signature.bind(args, kwargs), _static_names(signature), self._boxed(signature)
         for name, value in call.arguments.items():
             if name in boxed:
                 call.arguments[name] = Boxed.of(value).open()
@@ -168,7 +171,7 @@ class _Compiled:
 
     def _run_first(self, /, *args: Any, **kwargs: Any) -> Any:
         signature = self._signature(args)
-        boxed = _boxed_names(signature)
+        boxed = self._boxed(signature)
 
         @functools.wraps(self._checked)
         def traced(*args: Any, **kwargs: Any) -> Any:
@@ -194,6 +197,10 @@ class _Compiled:
 
         self.run = self._jitted = run_boxed if boxed else jitted
         return self.run(*args, **kwargs)
+
+    def _boxed(self, signature: Signature) -> list[str]:
+        receiver = signature.positional[:1] if getattr(contract_of(self._checked), "boxes_receiver", False) else []
+        return receiver + _boxed_names(signature)
 
     def _signature(self, args: tuple[Any, ...]) -> Signature:
         contract = contract_of(self._checked)

@@ -42,6 +42,8 @@ class Contract:
         self.checks_calls = True
         self.is_compiled: bool = earlier is not None and earlier.is_compiled
         self.is_trusted: bool = earlier is not None and earlier.is_trusted
+        self.boxes_receiver = False
+        """Whether `self` has leaves that cannot be traced, as an Equinox module with an activation does."""
         self.wrapper: Any = None
         """What `typed` made of the function."""
         self._outer: Any = function

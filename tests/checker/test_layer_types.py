@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import optax
 import pytest
-from jaxtyping import Float, PRNGKeyArray, Shaped
+from jaxtyping import Float, Int, PRNGKeyArray, Shaped
 
 import dsl
 from dsl import Tensor, nn
@@ -145,6 +145,41 @@ def test_names_that_only_callables_have():
 
     assert (verdict(right), verdict(wrong)) == ("proved", "refuted")
     assert dsl.typed(right)(linear(3, 5), linear(5, 3), dsl.ones((2, 3))).shape == (2, 3)
+
+
+def test_code_that_picks_out_one_callable_is_not_proved():
+    def by_identity(f: Callable[[Rows], Rows], x: Rows) -> Rows:
+        return x[1:] if f is dsl.relu else x
+
+    def by_equality(f: Callable[[Rows], Rows], x: Rows) -> Rows:
+        return x[1:] if f in (dsl.relu, dsl.gelu) else x
+
+    def by_attribute(f: Callable[[Rows], Rows], x: Rows) -> Rows:
+        return x[1:] if hasattr(f, "weight") else x
+
+    assert {verdict(f) for f in (by_identity, by_equality, by_attribute)} == {"tested"}
+
+
+def test_a_callable_may_take_and_return_keys_and_integers():
+    Draw = Callable[[Rows, PRNGKeyArray], tuple[Rows, Int[Tensor, "b"], PRNGKeyArray]]
+
+    def slope(f: Draw, x: Rows, key: PRNGKeyArray) -> Rows:
+        return dsl.grad(lambda x: f(x, key)[0].sum())(x)
+
+    def first(fs: list[Draw], x: Rows, key: PRNGKeyArray) -> Rows:
+        return x
+
+    assert verdict(slope) == "proved"
+    with pytest.raises(dsl.ShapeError, match=r"`fs\[0\]` returns"):
+        dsl.typed(first)([lambda x, key: (x, x.argmax(0), key)], dsl.ones((2, 3)), KEY)
+
+
+def test_a_promise_is_neither_proved_nor_replayed_through_a_callable(caplog):
+    @dsl.typed(independent="b")
+    def apply(f: Callable[[Rows], Rows], x: Rows) -> Rows:
+        return f(x)
+
+    assert (verdict(apply), caplog.records) == ("tested", [])
 
 
 def test_a_callable_has_the_dtype_of_its_scope():

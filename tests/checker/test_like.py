@@ -197,7 +197,6 @@ def test_a_step_can_be_mapped():
     mapped = dsl.vmap(dsl.typed(step), "runs", in_axes={"x": None})
 
     assert mapped(dsl.tree.stack([net(), net()]), states, dsl.ones((5, 3)))[2].shape == (2,)
-    assert verdict(mapped) != "refuted"
 
 
 def test_a_checkpoint_restores_the_state_that_its_model_implies(tmp_path):

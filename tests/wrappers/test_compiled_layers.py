@@ -1,6 +1,7 @@
 import pickle
 from collections.abc import Callable
 
+import equinox as eqx
 import pytest
 from jaxtyping import Float
 
@@ -29,6 +30,12 @@ def test_new_weights_do_not_compile_again(annotation, passed):
 
 def test_a_layer_can_be_compiled():
     assert dsl.jit(LAYERS[0])(dsl.ones(2)).tolist() == pytest.approx(LAYERS[0](dsl.ones(2)).tolist())
+
+
+def test_a_module_with_a_function_among_its_leaves_can_be_compiled():
+    module, x = eqx.nn.MLP(2, 3, 4, 1, key=dsl.random.key(0)), dsl.ones(2).array
+
+    assert dsl.jit(module)(x).tolist() == pytest.approx(module(x).tolist())
 
 
 def double(x: Vector) -> Vector:

@@ -29,9 +29,10 @@ class CallablePlanner(ArrayPlanner):
         for type_ in typed.values():
             for name in own_names(type_)[1]:
                 self._plan_axis(Axis(names.resolve(name), variadic=name.startswith("*")), "", path)
+        self.case.has_stand_ins = True
         self._callables.append((path, [names.resolve(n) for type_ in typed.values() for n in own_names(type_)[0]]))
         arrays = (part for type_ in typed.values() for part in parts(type_) if isinstance(part, ArrayType))
-        kind = next((array.kind for array in arrays if array.kind != "numpy"), "tensor")
+        kind: Any = next((array.kind for array in arrays if array.kind != "numpy"), "tensor")
         # Weights of two ranks, since the body may train them, and must then take whatever it finds.
         shapes = {"matrix": ("rows", "columns"), "vector": ("length",)}
         weights = {
@@ -43,11 +44,11 @@ class CallablePlanner(ArrayPlanner):
 
         def build(inputs: Inputs) -> Any:
             held = {name: field(inputs) for name, field in (builds | fields).items()}
-            return StandIn(_Declared(methods, path, names, self._known(inputs), tuple(held)), held)
+            return StandIn(_Declared(methods, path, names, self._bindings(inputs), tuple(held)), held)
 
         return build
 
-    def _known(self, inputs: Inputs) -> Binder:
+    def _bindings(self, inputs: Inputs) -> Binder:
         """The sizes and the dtypes of the whole case. A callable must take any others."""
         known = Binder()
         known.sizes |= {name: inputs.sizes[name] for name in self.case.names}
@@ -97,8 +98,14 @@ class StandIn:
         self._note_question()
         return StandIn
 
+    def __eq__(self, other: object) -> bool:
+        self._note_question()
+        return self is other
+
+    __hash__ = object.__hash__
+
     def _note_question(self) -> None:
-        """The real value may give another answer to `isinstance` or `hasattr`."""
+        """The real value may give another answer to `isinstance`, `hasattr` or `==`."""
         frame: Any = sys._getframe(2)
         while frame.f_code.co_filename.startswith("<frozen abc"):
             frame = frame.f_back

@@ -20,7 +20,7 @@ from dsl._core.proof import state
 from dsl._signatures import likeness
 from dsl._signatures.binding import Binder, TypedCallable
 from dsl._signatures.signature import Signature, argument_error, error_for
-from dsl._signatures.types import CallableType, ChoiceType, ScalarType, dimension_names, show_type
+from dsl._signatures.types import NONE, CallableType, ChoiceType, ScalarType, UnionType, dimension_names, show_type
 from dsl._sizes.expressions import names_in
 from dsl._sizes.space import primes
 from typeclasses import DTypeError
@@ -179,11 +179,13 @@ def _arguments(typed: TypedCallable, binder: Binder, dtypes: list[Any]) -> tuple
     for (name, parameter), declared in zip(type_.python.parameters.items(), type_.parameters, strict=True):
         if parameter.default is not parameter.empty:
             continue
-        if isinstance(declared, ChoiceType):
+        if isinstance(declared, UnionType) and NONE in declared.options:
+            values[name] = None
+        elif isinstance(declared, ChoiceType):
             values[name] = declared.values[0]
         elif isinstance(declared, ScalarType) and declared.cls in (int, float):
             values[name] = binder.sizes.get(str(typed.names.resolve(name)), declared.cls(1))
         else:
             values[name] = filled(value_of(declared, name, typed.names, binder, dtypes))
-    call = inspect.BoundArguments(type_.python, values)  # type: ignore[arg-type]
+    call = inspect.BoundArguments(type_.python, values)
     return call.args, call.kwargs

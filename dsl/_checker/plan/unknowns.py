@@ -10,6 +10,7 @@ import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 
 from dsl._checker.case import Build, Inputs
+from dsl._compat.jaxprs import equations, frames_of
 from dsl._compat.symbolic import active_path
 from dsl._core.precision import WIDE
 from dsl._core.records import assemble, is_record_class
@@ -19,7 +20,7 @@ from dsl._signatures import likeness
 from dsl._signatures.binding import Binder
 from dsl._signatures.namespace import DTypeVariable, Namespace, field_path
 from dsl._signatures.reading import Declared, read_fields
-from dsl._signatures.types import ArrayType, ChoiceType, LikeType, RecordType, TupleType, Type, show_type
+from dsl._signatures.types import ArrayType, ChoiceType, LikeType, RecordType, TupleType, Type, UnionType, show_type
 from dsl._sizes.expressions import evaluate, names_in
 from typeclasses import bool_, c64, f32, i32, u32
 from typeclasses._elements import ELEMENTS
@@ -46,6 +47,9 @@ def value_of(type_: Type, path: str, names: Namespace, binder: Binder, dtypes: S
             return jax.tree.map(likeness.abstract, likeness.expected(type_, names.entries.get, len(names.leading)))
         case TupleType(items):
             return tuple(value_of(item, f"{path}[{i}]", names, binder, dtypes) for i, item in enumerate(items))
+        case UnionType(options) if keys := [o for o in options if isinstance(o, ArrayType) and o.is_key]:
+            if all(isinstance(option, ArrayType) for option in options):  # the others are the raw forms of a key
+                return value_of(keys[0], path, names, binder, dtypes)
         case ChoiceType((value,)):
             return value
         case RecordType(cls) if is_record_class(cls):
@@ -78,7 +82,8 @@ def _dtype(type_: ArrayType, names: Namespace, binder: Binder, preferred: Sequen
         if allowed.name in binder.dtypes:
             return binder.dtypes[allowed.name]
         allowed = allowed.variable
-    options = (*preferred, *(element.dtype for element in (f32, i32, u32, c64, bool_, *ELEMENTS)))
+    elements: tuple[Any, ...] = (f32, i32, u32, c64, bool_, *ELEMENTS)
+    options = (*preferred, *(element.dtype for element in elements))
     for dtype in (option for option in options if isinstance(option, np.dtype) and option.kind != "O"):
         if type_.in_category(dtype) and (allowed is Any or admits(allowed, dtype)):
             return dtype
@@ -91,6 +96,7 @@ def dtypes_of(tree: Any) -> list[Any]:
 
 def filled(template: Any, operands: Any = (), assumption: str | None = None) -> Any:
     """A value with an array for each `ShapeDtypeStruct`. They depend on `operands`, in a way that nothing can tell."""
+    tree: Any
     leaves, tree = jax.tree.flatten(template)
     places = [index for index, leaf in enumerate(leaves) if isinstance(leaf, jax.ShapeDtypeStruct)]
     wanted = [leaves[index] for index in places]
@@ -101,25 +107,24 @@ def filled(template: Any, operands: Any = (), assumption: str | None = None) -> 
 
     @jax.custom_jvp
     def run(*given: Any) -> list[Any]:
-        return _unknown_arrays(wanted, given)
+        return _unknown_arrays(list(filter(_is_inexact, wanted)), given)
 
     @run.defjvp
     def derive(primals: Any, tangents: Any) -> tuple[list[Any], list[Any]]:
         _assume(assumption and f"{assumption}, and has a derivative")
         results = run(*primals)
         total = sum((jnp.real(t).sum().astype(np.float32) for t in tangents if _is_inexact(t)), np.float32(0))
-        return results, [r * total.astype(r.dtype) if _is_inexact(r) else _no_tangent(r) for r in results]
+        return results, [result * total.astype(result.dtype) for result in results]
 
     with _keeping(array.dtype for array in (*wanted, *given)):
-        arrays = run(*given) if given else _unknown_arrays(wanted, ())
+        fixed = [jax.lax.stop_gradient(array) if _is_inexact(array) else array for array in given]
+        exact = iter(_unknown_arrays([array for array in wanted if not _is_inexact(array)], fixed))
+        inexact = iter(run(*given) if given else _unknown_arrays(list(filter(_is_inexact, wanted)), ()))
+    arrays = [next(inexact if _is_inexact(array) else exact) for array in wanted]
     for index, array in zip(places, arrays, strict=True):
         is_number = leaves[index].weak_type and not array.shape
         leaves[index] = jax.lax.full_like(jnp.asarray(np.zeros((), array.dtype).item()), array) if is_number else array
     return tree.unflatten(leaves)
-
-
-def _no_tangent(array: Any) -> Any:
-    return jax.custom_derivatives.zero_from_primal(array, symbolic_zeros=True)
 
 
 def _assume(assumption: str | None) -> None:
@@ -132,6 +137,12 @@ def _unknown_arrays(wanted: list[jax.ShapeDtypeStruct], operands: Sequence[Any])
     raw = [jax.eval_shape(_bits, array) if _is_key(array) else array.update(weak_type=False) for array in wanted]
     arrays = jax.pure_callback(_never_runs, raw, *map(_bits, operands), vmap_method="broadcast_all") if raw else []
     return [jax.random.wrap_key_data(a) if _is_key(w) else a for w, a in zip(wanted, arrays, strict=True)]
+
+
+def has_unknowns(jaxpr: Any) -> bool:
+    """Whether a trace has values without data, so that it cannot be run."""
+    callbacks = (equation for equation in equations(jaxpr) if equation.primitive.name == "pure_callback")
+    return any(code is _unknown_arrays.__code__ for equation in callbacks for code, _ in frames_of(equation))
 
 
 def _never_runs(*operands: Any) -> Any:

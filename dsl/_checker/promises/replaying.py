@@ -13,6 +13,7 @@ import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
 from dsl._checker.case import Case, Sizes
+from dsl._checker.plan.unknowns import has_unknowns
 from dsl._checker.promises.axes import Claim
 from dsl._checker.trace.subject import Subject
 from dsl._checker.trace.tracing import Trace, checking, trace
@@ -53,7 +54,7 @@ def find_replay(subject: Subject, case: Case, claim: Claim, region: Space) -> Re
     for small, space in _plans(case, region):
         for sizes in _sizes(claim, small, space, subject.reach.constants):
             traced = trace(subject, small, sizes)
-            if traced.error is None and _is_cheap(traced.jaxpr):
+            if traced.error is None and _is_cheap(traced.jaxpr) and not has_unknowns(traced.jaxpr):
                 # A primitive may have no kernel on this machine, and a closure may hold a traced value.
                 with contextlib.suppress(Exception), evaluating(traced.jaxpr):
                     if found := _Search(claim, small, sizes | small.fixed, traced).run():

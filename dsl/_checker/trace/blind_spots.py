@@ -1,6 +1,7 @@
 """Code that could treat a symbolic size unlike an int without the proof noticing."""
 
 import functools
+import itertools
 from collections.abc import Collection, Iterable, Sequence
 from types import CodeType
 
@@ -27,10 +28,24 @@ def blind_spot(
     return None
 
 
+def identity_test(codes: Iterable[CodeType], home: str) -> tuple[str, Site] | None:
+    """An `is` that could pick out one of the functions that a callable's stand-in speaks for."""
+    for code in (code for code in codes if is_unknown(code.co_filename, home) and not _is_guard(code)):
+        for before, step in itertools.pairwise(steps_of(code)):
+            if step.kind == "is" and before.kind != "constant":
+                return "`is` may tell one callable from another of its type", Site(code, step.offset)
+    return None
+
+
+def _is_guard(code: CodeType) -> bool:
+    """A frozen dataclass's, which asks only for the type of `self`."""
+    return code.co_filename == "<string>" and code.co_name in ("__setattr__", "__delattr__")
+
+
 @functools.lru_cache(maxsize=4096)
 def _scan(code: CodeType, is_users: bool, has_floats: bool) -> tuple[str, int] | None:
-    if code.co_filename == "<string>" and code.co_name in ("__setattr__", "__delattr__"):
-        return None  # a frozen dataclass's, which asks only for the type of `self`
+    if _is_guard(code):
+        return None
     steps = steps_of(code)
     for index, (kind, argument, offset, _) in enumerate(steps):
         name = argument if kind in ("global", "attribute") else None

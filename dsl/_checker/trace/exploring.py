@@ -12,7 +12,7 @@ from dsl._checker.ir.sizing import Sizing
 from dsl._checker.ir.sources import codes_given_numbers, user_codes
 from dsl._checker.outcome import Error, Failure, Kind, Outcome, Proved
 from dsl._checker.report.places import place_of
-from dsl._checker.trace.blind_spots import blind_spot
+from dsl._checker.trace.blind_spots import blind_spot, identity_test
 from dsl._checker.trace.path import SymbolicPath, TooManyBranches
 from dsl._checker.trace.subject import Subject
 from dsl._checker.trace.tracing import Trace, trace
@@ -104,6 +104,8 @@ class _Explorer:
             given_floats = codes_given_numbers(result.jaxpr) if has_floats else None
             gap = gap or (None if self._subject.reach.is_whole else ("it reaches too much code to read", None))
             gap = gap or path.minor_gap or blind_spot(reached, self._subject.code.co_filename, given_floats)
+            if gap is None and self._case.has_stand_ins:
+                gap = identity_test(reached, self._subject.code.co_filename)
             if gap is None:
                 self._record(result, sizes, region)
                 if self._lints_proofs:
