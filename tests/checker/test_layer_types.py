@@ -238,6 +238,11 @@ def test_any_layers_that_fit_a_protocol_make_a_model_that_trains():
     np.testing.assert_allclose(trained.layers[2].up, 0.9, rtol=1e-4)
 
 
+def test_each_layer_of_a_chain_is_held_to_the_protocol():
+    with pytest.raises(dsl.ShapeError, match=r"`layers\[1\]` returns"):
+        Sequential([linear(3, 4), lambda x: x[:1], lambda x: x * dsl.ones((5, 4))])(dsl.ones((5, 3)))
+
+
 def test_a_protocol_with_several_members():
     class Codec(Protocol):
         scale: Float[Tensor, "z"]

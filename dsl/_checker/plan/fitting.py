@@ -146,10 +146,10 @@ def try_out(typed: TypedCallable, known: Binder) -> bool:
     type_, function, _, names = typed
     binder = known.fork()
     wanted = [name for own in own_names(type_)[0] for name in names_in(names.resolve(own))]
-    missing, plain = [n for n in wanted if n not in binder.sizes], {n for n in wanted if not n.startswith("*")}
+    missing, plain = [n for n in wanted if n not in binder.sizes], {n for n in wanted if "*" not in n}
     if state.is_trying_out or (plain and plain.issubset(missing)):  # such a scope has no use for it
         return True
-    binder.sizes |= {n: (size,) if n.startswith("*") else size for n, size in zip(missing, primes(), strict=False)}
+    binder.sizes |= {n: (size,) if "*" in n else size for n, size in zip(missing, primes(), strict=False)}
     owner = getattr(function, "__self__", function)
     if inspect.ismethod(function) and jax.tree_util.all_leaves([owner]) and not isinstance(owner, type):
         function = types.MethodType(function.__func__, copy.copy(owner))  # it may keep what it is given
@@ -175,7 +175,7 @@ def try_out(typed: TypedCallable, known: Binder) -> bool:
 
 
 def _arguments(typed: TypedCallable, binder: Binder, dtypes: list[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    type_, values = typed.type_, {}
+    type_, values = typed.type_, dict[str, Any]()
     for (name, parameter), declared in zip(type_.python.parameters.items(), type_.parameters, strict=True):
         if parameter.default is not parameter.empty:
             continue
