@@ -2,7 +2,7 @@
 
 pip install "tensor-dsl[demo]" huggingface_hub "tokenizers>=1"
 dsl check --strict examples/lora.py
-python -m examples.lora
+python examples/lora.py
 """
 
 import argparse
@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
+import gpt2
 import optax
+from gpt2 import T
 from jaxtyping import Float32, Int32, PRNGKeyArray, Shaped
 
 import dsl
 from dsl import Tensor, f32
-from examples import gpt2
-from examples.gpt2 import T
 
 OPTIMIZER: Any = optax.adam(3e-3)
 PROMPT = "The lighthouse on Pebble Reach"

@@ -6,7 +6,12 @@ from safetensors.numpy import load_file
 
 import dsl
 from dsl._cli.main import main
-from examples import gpt2, lora
+from tests.manual import ROOT
+
+with pytest.MonkeyPatch.context() as patch:  # as a script, the example finds its neighbour in its own folder
+    patch.syspath_prepend(ROOT / "examples")
+    import gpt2
+    import lora
 
 IDS = dsl.tensor([[3, 0, 12, 7, 7, 1]])
 
