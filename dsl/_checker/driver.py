@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Literal
 
 from dsl._checker import lint
-from dsl._checker.analyses.replay import Budget
+from dsl._checker.analyses.budget import Budget
 from dsl._checker.case import CannotBuild, Case
 from dsl._checker.ir.flattening import flatten
 from dsl._checker.ir.graph import Graph
@@ -17,7 +17,7 @@ from dsl._checker.plan.enumerating import plan_signature
 from dsl._checker.plan.replanning import replan
 from dsl._checker.plan.values import plan_call
 from dsl._checker.promises import Promises
-from dsl._checker.ranging import breach, doubt_about, index_states, unproved_claims
+from dsl._checker.ranging import breach, doubt_about, indices_of, unproved_claims
 from dsl._checker.reach import reach_of
 from dsl._checker.report.codes import unknown_codes
 from dsl._checker.report.diagnostics import IS_TRUSTED, Diagnostic, Report
@@ -158,8 +158,8 @@ class Check:
             for finding in filter(is_sure, findings):
                 self._warn(_diagnostic("warning", finding, case), sizing.is_generic and is_linted)
                 evidence.indices.update(["out-of-range"] if finding.code == "index-range" else [])
-            for state in index_states(graph) if evidence.indices <= {"in-range"} else ():
-                evidence.indices.add(state)
+            if evidence.indices <= {"in-range"}:
+                evidence.indices.update(indices_of(graph))
         for claim in unproved_claims(graph) if evidence.breach is None else ():
             if (found := breach(claim, Site(self.subject.code, 0))) and is_sure(found):
                 evidence.breach = _diagnostic("error", found, case)

@@ -13,13 +13,14 @@ from dsl._compat.frames import Site
 from dsl._core.guards import Role
 
 
-def index_states(graph: Graph) -> Iterator[Indices]:
-    """One for each index that is computed, or that is not proved."""
+def indices_of(graph: Graph) -> Iterator[Indices]:
+    """One for each computed index, up to the first that is not proved."""
     for bound in (bound for node in graph.nodes for bound in bounds_of(node)):
         if bound.role in (Role.INDEX, Role.MEANT) or (bound.role is None and not is_an_operators_own(bound.node.call)):
             if not is_proved(bound):
                 yield "unknown"
-            elif is_computed(bound):
+                return
+            if is_computed(bound):
                 yield "in-range"
 
 

@@ -99,7 +99,8 @@ def guard(array: Any, low: Any, end: Any, demand: Demand) -> Any:
     """A traced array, whose elements have to be in `low <= x < end`."""
     if not are_guards_on() or (demand.role is Role.MEANT and not state.checking):
         return array
-    if not state.checking and (frame := user_frame()) is not None:
+    # A compiled function is traced for its first caller, so a claim on its arguments can name no line.
+    if not state.checking and demand.role is not Role.CLAIM and (frame := user_frame()) is not None:
         demand = demand._replace(place=f"\n  --> {frame.f_code.co_filename}:{frame.f_lineno}")
     return guard_p.bind(array, low=low, end=end, demand=demand)
 

@@ -9,10 +9,11 @@ import jax
 import numpy as np
 
 from dsl._checker.analyses.bounds import Bound, element_of
+from dsl._checker.analyses.budget import budget_of
 from dsl._checker.analyses.constants import Array, Unknown
 from dsl._checker.analyses.integers import Integers
 from dsl._checker.analyses.ranges import limits_of
-from dsl._checker.analyses.replay import Budget, Replay, wrong_elements
+from dsl._checker.analyses.replay import Replay, wrong_elements
 from dsl._checker.analyses.terms import Term
 from dsl._checker.ir.graph import Branch, Graph, Node
 from dsl._checker.ir.primitives import GUARD
@@ -104,7 +105,11 @@ def _suspects(bound: Bound, is_high: bool) -> Iterator[tuple[Integers, dict[str,
         wishes = sample, dict(zip(sample, reversed(sample.values()), strict=True))
         yield from ((values, sizes) for sizes in map(graph.sizing.near, wishes) if sizes)
     # What the solver does not follow, such as a float, may need more room to go wrong.
-    if dimensions and (sizes := solve(*(values.all((x >= 5, x <= _SMALL)) for x in dimensions))) is not None:
+    if (
+        dimensions
+        and not graph.undecided
+        and (sizes := solve(*(values.all((x >= 5, x <= _SMALL)) for x in dimensions))) is not None
+    ):
         yield values, sizes
 
 
@@ -114,8 +119,8 @@ def _premises(graph: Graph) -> dict[Node, Node]:
 
 
 def _replays(bound: Bound, values: Integers, sizes: dict[str, int], is_high: bool) -> Iterator[Overrun]:
-    budget: Budget = bound.node.graph.facts.setdefault(Budget, Budget())
-    for trial in range(len(_FLOATS)) if budget.left > 0 else ():
+    budget = budget_of(bound.node.graph)
+    for trial in range(len(_FLOATS)) if budget.replays > 0 else ():
         run = Replay(sizes, _filler(values, trial))
         with contextlib.suppress(Unknown, RecursionError):
             for turn in run.occasions(bound.node.scopes):
@@ -125,7 +130,7 @@ def _replays(bound: Bound, values: Integers, sizes: dict[str, int], is_high: boo
                 if wrong.any():
                     value = array[wrong].max() if is_high else array[wrong].min()
                     yield Overrun(turn, np.asarray(wrong), int(value), frozenset(values.names))
-        budget.left -= run.has_used_jax
+        budget.replays -= run.has_used_jax
         if not run.arguments:
             return
 

@@ -1,7 +1,6 @@
 """A run of part of a graph on small data, to confirm what the solver suspects."""
 
 import contextlib
-import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -22,13 +21,6 @@ _JAX_STEP = 25
 """What a primitive costs that NumPy cannot stand in for."""
 _CONTROL = frozenset({"carry", "scan_in", "scan_out", "loop_out", "branch_out"})
 _FOREIGN = ("callback", "ffi_call", "pallas_call", "custom_")
-
-
-@dataclasses.dataclass
-class Budget:
-    """How many more replays may use JAX, which compiles each primitive. One budget serves all graphs of a check."""
-
-    left: int = 40
 
 
 class Replay(Run):

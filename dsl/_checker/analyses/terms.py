@@ -96,6 +96,7 @@ class Terms:
         answer = solver.check()
         if answer == z3.sat:
             self.model = solver.model()
+        self.graph.undecided += answer == z3.unknown
         return None if answer == z3.unknown else bool(answer == z3.sat)
 
     def proves(self, claim: Term, *given: Term) -> bool:

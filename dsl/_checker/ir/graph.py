@@ -56,6 +56,7 @@ class Graph:
     results: list["Node"] = dataclasses.field(default_factory=list)
     labels: dict["Node", str] = dataclasses.field(default_factory=dict)  # the parameter of each argument
     facts: dict[object, Any] = dataclasses.field(default_factory=dict)  # what each analysis has found
+    undecided: int = 0  # how many questions about it were too hard for the solver
 
     def show(self, *sizes: Expr) -> str:
         return " ".join(map(self.sizing.space.show, sizes))

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dsl._checker.analyses.bounds import Bound, bounds_of, is_proved
+from dsl._checker.analyses.budget import budget_of
 from dsl._checker.analyses.masks import mask_of
 from dsl._checker.analyses.subscripts import as_given, windows
 from dsl._checker.ir.graph import Node
@@ -23,16 +24,26 @@ _SHOWN_ELEMENTS, _SHOWN_ARGUMENTS = 24, 3
 
 @rule("index-range", INDEXING | {GUARD, "eq"}, at_any_sizes=True)
 def index_is_outside_its_axis(node: Node) -> Fault | None:
-    for bound in bounds_of(node):
-        if bound.role in (None, Role.INDEX) and _is_unmeant(bound) and not is_proved(bound):
-            from dsl._checker.analyses.hiding import is_hidden
-            from dsl._checker.analyses.overruns import overruns
+    graph, budget = node.graph, budget_of(node.graph)
+    for bound in (x for x in bounds_of(node) if x.role in (None, Role.INDEX) and _is_unmeant(x)):
+        index, undecided = (node.name, bound.axis, *node.call.sites), graph.undecided
+        if budget.may_search(index) and not is_proved(bound):
+            if fault := _search(bound):
+                return fault
+            if bound.array.is_data or bound.array.is_random or graph.undecided > undecided:
+                budget.note_search(index, was_too_hard=graph.undecided > undecided)
+    return None
 
-            for found in overruns(bound, needs_bounded_inputs=True):
-                if node.name == "eq" and not _is_one_past_the_end(bound, found):
-                    return None
-                if bound.role or not is_hidden(found.run, node, bound.array, found.wrong):
-                    return _fault(bound, found, *_words(bound, found))
+
+def _search(bound: Bound) -> Fault | None:
+    from dsl._checker.analyses.hiding import is_hidden
+    from dsl._checker.analyses.overruns import overruns
+
+    for found in overruns(bound, needs_bounded_inputs=True):
+        if bound.node.name == "eq" and not _is_one_past_the_end(bound, found):
+            return None
+        if bound.role or not is_hidden(found.run, bound.node, bound.array, found.wrong):
+            return _fault(bound, found, *_words(bound, found))
     return None
 
 
