@@ -80,7 +80,8 @@ def _suspects(bound: Bound, is_high: bool) -> Iterator[tuple[Integers, dict[str,
     wanted += [] if bound.also is None else [value != bound.also]
     dimensions = list(values.names.values())
     wanted += [values.size(x.params["low"]) < values.size(x.params["end"]) for x in _premises(graph).values()]
-    if values.can(*wanted) is False:
+    is_hard, undecided = graph.undecided > 0, graph.undecided
+    if not is_hard and values.can(*wanted) is False:
         return
     inputs = [term for e, term in values.elements.values() if e.node.name == "argument" and e.node.kind != "b"]
 
@@ -96,11 +97,11 @@ def _suspects(bound: Bound, is_high: bool) -> Iterator[tuple[Integers, dict[str,
         solve()
         yield values, graph.sizing.sample
         return
-    for least, most in _SIZES:
+    for least, most in _SIZES[:1] if is_hard else _SIZES:
         if (sizes := solve(*(values.all((x >= least, x <= most)) for x in values.names.values()))) is not None:
             yield values, sizes
             break
-    else:  # it was too hard for the solver
+    if sizes is None and graph.undecided > undecided:
         sample = {name: graph.sizing.sample[name] for name in graph.sizing.space.minimums}
         wishes = sample, dict(zip(sample, reversed(sample.values()), strict=True))
         yield from ((values, sizes) for sizes in map(graph.sizing.near, wishes) if sizes)
