@@ -1,4 +1,4 @@
-"""GPT-2, proved for all sizes, with OpenAI's weights and a key-value cache.
+"""GPT-2, proved causal at all sizes, with OpenAI's weights and a key-value cache.
 
 pip install huggingface_hub "tokenizers>=1"
 dsl check examples/gpt2.py
@@ -104,7 +104,7 @@ class GPT2(Generic[T]):
     norm: Norm[T]
     heads: int
 
-    @dsl.jit(where="seq <= context")
+    @dsl.jit(where="seq <= context", independent="batch", causal="seq")
     def __call__(self, ids: Tokens) -> Shaped[Tensor[T], "batch seq vocab"]:
         """The logits of the token that follows each one."""
         x = dsl.take(self.tokens, ids, axis=0) + self.positions[: ids.shape[1]]
@@ -117,9 +117,9 @@ class GPT2(Generic[T]):
         shape, dtype = (batch, room, self.heads, self.tokens.shape[1] // self.heads), self.tokens.dtype
         return [Cache(dsl.zeros(shape, dtype), dsl.zeros(shape, dtype)) for _ in self.blocks]
 
-    @dsl.jit(where="seq <= room <= context", donate="caches")
-    def extend(self, caches: Caches, start: Start, ids: Tokens) -> tuple[Caches, Shaped[Tensor[T], "batch vocab"]]:
-        """Read the tokens from position `start` on, and give the logits of the next."""
+    @dsl.typed(where="seq <= room <= context", independent="batch", causal="seq")
+    def read(self, caches: Caches, start: Start, ids: Tokens) -> tuple[Caches, Shaped[Tensor[T], "batch seq d"]]:
+        """Add the tokens from position `start` on to the caches, and give the features of each."""
         room = caches[0].keys.shape[1]
         places = start + dsl.arange(ids.shape[1])
         visible = dsl.arange(room)[None, :] <= places[:, None]
@@ -129,7 +129,13 @@ class GPT2(Generic[T]):
             queries, keys, values = dsl.unstack(block.project(x))
             written.append(cache := cache.write(start, keys, values))
             x = block.absorb(x, dsl.attention(queries, cache.keys, cache.values, mask=visible))
-        return written, dsl.einsum("batch d, vocab d -> batch vocab", self.norm(x)[:, -1], self.tokens)
+        return written, self.norm(x)
+
+    @dsl.jit(where="seq <= room <= context", independent="batch", donate="caches")
+    def extend(self, caches: Caches, start: Start, ids: Tokens) -> tuple[Caches, Shaped[Tensor[T], "batch vocab"]]:
+        """Read the tokens from position `start` on, and give the logits of the next."""
+        caches, x = self.read(caches, start, ids)
+        return caches, dsl.einsum("batch d, vocab d -> batch vocab", x[:, -1], self.tokens)
 
 
 @dsl.typed(where="seq <= context")

@@ -15,7 +15,7 @@ from dsl._checker.analyses.loops import row_of
 from dsl._checker.analyses.moves import SOURCES, corner, fitted, gathered, padded
 from dsl._checker.analyses.terms import Position, Term
 from dsl._checker.ir.graph import Loop, Node
-from dsl._checker.ir.primitives import ELEMENTWISE, REDUCTIONS, SCATTERS, named
+from dsl._checker.ir.primitives import ELEMENTWISE, GUARD, REDUCTIONS, SCATTERS, named
 
 POINTWISE = (ELEMENTWISE - {"device_put"}) | named(
     "nextafter population_count clz igamma igammac polygamma zeta bessel_i0e bessel_i1e regularized_incomplete_beta "
@@ -270,7 +270,7 @@ _RULES: dict[str, Callable[[Element], Iterable[Read]]] = table(
     {
         POINTWISE: _pointwise,
         "select_n": _select,
-        "device_put optimization_barrier": _handed_on,
+        f"{GUARD} device_put optimization_barrier": _handed_on,
         frozenset(SOURCES): lambda e: [Read(e.node.inputs[0], SOURCES[e.node.name](e.values, e.node, e.position))],
         "concatenate": _concatenate,
         "stack": _stack,

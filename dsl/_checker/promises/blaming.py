@@ -16,6 +16,7 @@ from jax.extend.core import Literal
 from dsl._checker.ir.primitives import ELEMENTWISE, MOVES, named
 from dsl._checker.promises.replaying import Replay, as_numpy
 from dsl._compat.jaxprs import callee_of, opened, scan_counts
+from dsl._compat.rewriting import bind
 
 _CARRIERS = ELEMENTWISE | MOVES | named("pad gather dynamic_update_slice")
 
@@ -92,11 +93,10 @@ class _Runs:
         is_scan = primitive.name == "scan" and params["length"]
         if is_scan and not any(x.changed.any() for x in inputs[sum(scan_counts(equations[0])) :]):
             return self._scan(equations, inputs)  # it runs over something else, such as layers
-        first = second = primitive.bind(*(x.first for x in inputs), **params)
+        first = second = bind(equations[0], [x.first for x in inputs])
         if any(x.first is not x.second for x in inputs):
-            second = primitive.bind(*(x.second for x in inputs), **params)
-        pairs = zip(first, second, strict=True) if primitive.multiple_results else [(first, second)]
-        return [_Pair(a, b, next(self._steps), equations, inputs) for a, b in pairs]
+            second = bind(equations[0], [x.second for x in inputs])
+        return [_Pair(a, b, next(self._steps), equations, inputs) for a, b in zip(first, second, strict=True)]
 
     def _scan(self, equations: tuple[Any, ...], inputs: list[_Pair]) -> list[_Pair]:
         (fixed, carried), params = scan_counts(equations[0]), equations[0].params

@@ -50,7 +50,7 @@ def leak_error(subject: Subject, replay: Replay) -> Diagnostic:
 def _inputs(replay: Replay) -> list[str]:
     """The first input, if it is short, and then the change that makes it the second."""
     first, second = ([as_numpy(x) for x in run[: len(replay.case.arrays)]] for run in (replay.first, replay.second))
-    names = [replay.traced.arguments.get(index, "an argument") for index in range(len(first))]
+    names = [replay.case.labels.get(index, "an argument") for index in range(len(first))]
     name, a, b = next(item for item in zip(names, first, second, strict=True) if (item[1] != item[2]).any())
     places = np.argwhere(a != b).tolist()
     is_plain = all(isinstance(x, np.ndarray | np.generic) for x in replay.first)

@@ -1,4 +1,4 @@
-"""The arrays in a call's arguments and result, each with the sizes that its annotation gives its axes."""
+"""The arrays in a call's result, each with the sizes that its annotation gives its axes."""
 
 from collections.abc import Mapping
 from typing import Any, TypeAlias
@@ -33,10 +33,10 @@ class _Lister(Binder):
             self.listed.append((Declaration(path, tuple(shape)), array))
 
 
-def declared_arrays(signature: Signature, arguments: Mapping[str, Any], result: Any) -> tuple[Arrays, Arrays]:
+def declared_arrays(signature: Signature, arguments: Mapping[str, Any], result: Any) -> Arrays:
     """For a call that has passed its checks."""
     lister = _Lister()
     lister.bind_entries(signature.declared, arguments, signature.namespace)
-    count = len(lister.listed)
+    lister.listed.clear()
     lister.bind(signature.declared.types[RESULT], result, "result", signature.namespace)
-    return lister.listed[:count], lister.listed[count:]
+    return lister.listed

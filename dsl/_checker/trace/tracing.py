@@ -48,8 +48,7 @@ class Trace(Progress):
     calls: list[Any] = dataclasses.field(default_factory=list)
     assumed: list[str] = dataclasses.field(default_factory=list)
     declared: list[Declaration] = dataclasses.field(default_factory=list)
-    arguments: dict[int, str] = dataclasses.field(default_factory=dict)
-    """If the function has promises: the jaxpr's first results, and the path of each of its arguments."""
+    """The jaxpr's first results, if the function has promises."""
     has_indices: bool = False
 
 
@@ -111,9 +110,8 @@ def _run(
                     case.labels = case.labels or _labels(built, arrays)
                 with as_if_eager(built) if is_eager else contextlib.nullcontext():
                     value = call_checked(called, built, result, case.call.keywords if case.call else ())
-            given, returned = declared_arrays(signature, built, value) if signature.promises else ([], [])
+            returned = declared_arrays(signature, built, value) if signature.promises else []
             result.declared = [declaration for declaration, _ in returned]
-            result.arguments = {i: x.path for x, array in given for i, own in enumerate(arrays) if array is own}
             leaves = (leaf for leaf in jax.tree.leaves(value) if isinstance(leaf, jax.core.Tracer))
             return [*(array for _, array in returned), *leaves]
         except (Exception, SystemExit, TooManyBranches) as exception:
