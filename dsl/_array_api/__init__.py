@@ -8,7 +8,7 @@ import numpy as np
 
 from dsl import linalg
 from dsl._array_api import fft
-from dsl._array_api.axes import expand_dims, squeeze
+from dsl._array_api.axes import broadcast_shapes, expand_dims, squeeze
 from dsl._array_api.creation import (
     arange,
     asarray,
@@ -35,7 +35,6 @@ from dsl._ops.layout.joining import concat, stack, unstack
 from dsl._ops.layout.moving import flip, repeat, roll, tile, tril, triu
 from dsl._ops.layout.shaping import (
     broadcast_arrays,
-    broadcast_shapes,
     broadcast_to,
     matrix_transpose,
     moveaxis,

@@ -124,6 +124,8 @@ def test_bad_axes_raise_the_classes_that_the_standard_names():
         xp.expand_dims(xp.ones(2), axis=3)
     with pytest.raises(ValueError, match="size 1"):
         xp.squeeze(xp.ones(2), axis=0)
+    with pytest.raises(ValueError, match="`4` meets `3`"):
+        xp.broadcast_shapes((4,), (3,))
 
 
 def test_explicit_broadcasting_follows_numpy():
