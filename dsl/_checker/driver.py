@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from dsl._checker import lint
 from dsl._checker.analyses.budget import Budget
+from dsl._checker.analyses.interpreter import tolerating
 from dsl._checker.case import CannotBuild, Case
 from dsl._checker.ir.flattening import flatten
 from dsl._checker.ir.graph import Graph
@@ -17,7 +18,7 @@ from dsl._checker.plan.enumerating import plan_signature
 from dsl._checker.plan.replanning import replan
 from dsl._checker.plan.values import plan_call
 from dsl._checker.promises import Promises
-from dsl._checker.ranging import breach, doubt_about, indices_of, unproved_claims
+from dsl._checker.ranging import breach, doubt_about, has_unread, indices_of, unproved_claims
 from dsl._checker.reach import reach_of
 from dsl._checker.report.codes import unknown_codes
 from dsl._checker.report.diagnostics import IS_TRUSTED, Diagnostic, Report
@@ -122,7 +123,7 @@ class Check:
         for _, earlier in attempts:
             for item in (*earlier.traces, *earlier.indexed) if not earlier.failure else ():
                 is_read = False
-                with lint.tolerating(), contextlib.suppress(TooManyBranches):  # a size too deeply nested to read
+                with tolerating(), contextlib.suppress(TooManyBranches):  # a size too deeply nested to read
                     graph = flatten(*item, self.subject.code.co_filename)
                     self._read_graph(case, graph, is_linted=any(item is linted for linted in earlier.traces))
                     is_read = True
@@ -160,6 +161,8 @@ class Check:
                 evidence.indices.update(["out-of-range"] if finding.code == "index-range" else [])
             if evidence.indices <= {"in-range"}:
                 evidence.indices.update(indices_of(graph))
+        if has_unread(graph, claims_only=True):
+            evidence.gaps.append("cannot prove a `dsl.within` inside a primitive such as `shard_map`")
         for claim in unproved_claims(graph) if evidence.breach is None else ():
             if (found := breach(claim, Site(self.subject.code, 0))) and is_sure(found):
                 evidence.breach = _diagnostic("error", found, case)

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from dsl._checker.analyses.bounds import Bound, bounds_of, is_computed, is_proved
 from dsl._checker.ir.graph import Graph
-from dsl._checker.ir.primitives import GUARD
-from dsl._checker.ir.sources import is_an_operators_own
+from dsl._checker.ir.primitives import CONTROL, GUARD
+from dsl._checker.ir.sources import indexing_codes, is_an_operators_own
 from dsl._checker.lint import Finding
 from dsl._checker.lint.indices import breach_of
 from dsl._checker.report.diagnostics import Indices
@@ -15,6 +15,9 @@ from dsl._core.guards import Role
 
 def indices_of(graph: Graph) -> Iterator[Indices]:
     """One for each computed index, up to the first that is not proved."""
+    if has_unread(graph, claims_only=False):
+        yield "unknown"
+        return
     for bound in (bound for node in graph.nodes for bound in bounds_of(node)):
         if bound.role in (Role.INDEX, Role.MEANT) or (bound.role is None and not is_an_operators_own(bound.node.call)):
             if not is_proved(bound):
@@ -22,6 +25,15 @@ def indices_of(graph: Graph) -> Iterator[Indices]:
                 return
             if is_computed(bound):
                 yield "in-range"
+
+
+def has_unread(graph: Graph, *, claims_only: bool) -> bool:
+    """Whether an index or a claim is inside a primitive that the graph does not open."""
+    closed = (node for node in graph.nodes if node.equations and node.name not in CONTROL)
+    params = (param for node in closed for param in node.equations[0].params.values())
+    parts = (part for param in params for part in (param if isinstance(param, tuple) else (param,)))
+    inner = (part for part in parts if hasattr(part, "eqns"))
+    return any(indexing_codes(jaxpr, claims_only=claims_only) is not None for jaxpr in inner)
 
 
 def unproved_claims(graph: Graph) -> Iterator[Bound]:

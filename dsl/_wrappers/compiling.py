@@ -186,8 +186,8 @@ class _Compiled:
                 require_returnable(self._name, result)
                 return pack(result)
 
-            packed, has_guards = run_with_guards(compute) if self._has_checks else (compute(), False)
-            return settling(packed) if has_guards else packed
+            packed, checked = run_with_guards(compute) if self._has_checks else (compute(), None)
+            return packed if checked is None else settling(packed, checked)
 
         jitted = jax.jit(traced, static_argnames=_static_names(signature), donate_argnames=self.donated)
 

@@ -90,15 +90,15 @@ def pack(result: Any) -> Any:
     return writer.leaves, _Rebuilder(writer.compile(result))
 
 
-def settling(packed: Any) -> Any:
+def settling(packed: Any, checked: list[Any]) -> Any:
     """A packed result that first raises if a check failed while it was computed."""
     arrays, rebuild = (packed[0], packed[1].run) if type(packed) is tuple else (packed, Tensor)
 
-    def run(arrays: Any) -> Any:
-        settle(arrays)
-        return rebuild(arrays)
+    def run(both: Any) -> Any:
+        settle(both)
+        return rebuild(both[0])
 
-    return arrays, _Rebuilder(run)
+    return (arrays, checked), _Rebuilder(run)
 
 
 def _is_tensor(node: Any) -> bool:

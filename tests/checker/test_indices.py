@@ -72,6 +72,21 @@ def lifted(x: Float32[Tensor, "n"], i: Int32[Tensor, "t"]):
     return dsl.lift(jnp.take)(x, i)
 
 
+def unopened(table: Table, ids: Ids, free: Int32[Array, "t"]):
+    return table[ids], jax.lax.custom_linear_solve(lambda v: v, table[:, 0], lambda _, v: v + v[free].sum())
+
+
+def scan_in_a_branch(x: Float32[Tensor, "n"]):
+    return dsl.cond(x[0] > 0, lambda: dsl.scan(lambda i, _: (i + 1, x[i]), 0, x)[1], lambda: x)
+
+
+def guarded_by_a_branch(x: Float32[Tensor, "n"]):
+    def following(i):
+        return dsl.cond(i + 1 < x.shape[0], lambda: x[i + 1], lambda: x[0])
+
+    return dsl.vmap(following)(dsl.arange(x.shape[0]))
+
+
 def guessed(x: Float32[Array, "n"], count: int):
     return x[jnp.arange(count) + 100]
 
@@ -101,7 +116,8 @@ def from_a_field(table: Float32[Tensor, "vocab d"], tokens: Tokens):
     [
         (no_index, None),
         *((f, "in-range") for f in (bounded, unpadded, from_one, sums, on_tensors, from_a_field)),
-        *((f, "unknown") for f in (unbounded, meant, overflowing, only_tested, lifted, guessed)),
+        *((f, "unknown") for f in (unbounded, meant, overflowing, only_tested, lifted, guessed, unopened)),
+        *((f, "in-range") for f in (scan_in_a_branch, guarded_by_a_branch)),
         *((f, "out-of-range") for f in (shifted, padded, on_one_option, picks_twice)),
     ],
 )

@@ -250,6 +250,15 @@ def test_every_call_checks_the_values_of_plain_arrays_and_of_fields(decorate):
             count(Batch(jnp.array(X), jnp.array([1, 3, -100, wrong])))
 
 
+def test_a_bounded_parameter_is_checked_even_if_it_is_not_used():
+    @dsl.jit
+    def ignore(x: Float32[Tensor, "n d"], ids: Annotated[Int32[Tensor, "t"], dsl.within("n")]):
+        return x
+
+    with pytest.raises(IndexError, match="got 4 in `ids`"):
+        ignore(dsl.tensor(X), index(4))
+
+
 def test_an_export_has_no_check():
     @dsl.jit
     def read(x: Float32[Tensor, "n d"], i: Int32[Tensor, "t"]) -> Float32[Tensor, "t d"]:

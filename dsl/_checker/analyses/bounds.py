@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from dsl._checker.analyses.interpreter import tolerating
 from dsl._checker.analyses.ranges import limits_of
 from dsl._checker.ir.flattening import flatten
 from dsl._checker.ir.graph import Graph, Node
@@ -167,7 +168,7 @@ def proved_equations(jaxpr: Any) -> set[tuple[int, ...]]:
             raise _IsSymbolic
         return int(size)
 
-    with contextlib.suppress(_IsSymbolic):
+    with contextlib.suppress(_IsSymbolic), tolerating():
         graph = flatten(jaxpr, Sizing(Space({}), {}, size, False, False), "")
         return {tuple(map(id, node.equations)) for node in _proved_nodes(graph)}
     return set()

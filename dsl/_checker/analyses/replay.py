@@ -10,7 +10,7 @@ import numpy as np
 
 from dsl._checker.analyses.constants import RULES, Array, Run, Unknown
 from dsl._checker.ir.graph import Branch, Loop, Node
-from dsl._checker.ir.primitives import COPIES, GUARD, STAND_IN
+from dsl._checker.ir.primitives import CONTROL, COPIES, GUARD, STAND_IN
 from dsl._compat.rewriting import bind
 from dsl._core.guards import Role, breaches
 from dsl._sizes.arithmetic import is_symbolic
@@ -19,7 +19,6 @@ _MAX_ELEMENTS = 1 << 20
 _STEPS = 50_000
 _JAX_STEP = 25
 """What a primitive costs that NumPy cannot stand in for."""
-_CONTROL = frozenset({"carry", "scan_in", "scan_out", "loop_out", "branch_out"})
 _FOREIGN = ("callback", "ffi_call", "pallas_call", "custom_")
 
 
@@ -45,7 +44,7 @@ class Replay(Run):
         pending = [node]
         while pending:
             last = pending[-1]
-            owner, operands = self._owner(last), () if last.name in _CONTROL else last.inputs
+            owner, operands = self._owner(last), () if last.name in CONTROL else last.inputs
             if last in owner._arrays:
                 pending.pop()
             elif missing := [x for x in operands if x not in owner._owner(x)._arrays]:
@@ -124,7 +123,7 @@ class Replay(Run):
             return self.arguments.setdefault(node, self._fill(self, node))
         if node.name == GUARD:
             return self._guard(node)
-        if node.name in _CONTROL:
+        if node.name in CONTROL:
             return self._control(node)
         if node.name == "literal" and not node.kind:
             return node.literal

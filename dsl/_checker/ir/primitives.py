@@ -17,6 +17,7 @@ REDUCTIONS = named("reduce_sum reduce_max reduce_min reduce_prod reduce_and redu
 DRAWS = named("random_bits random_gamma threefry2x32 rng_bit_generator")
 SCATTERS = named("scatter scatter_add scatter_sub scatter_mul scatter_min scatter_max")
 INDEXING = SCATTERS | named("gather static_gather dynamic_slice dynamic_update_slice")
+CONTROL = named("carry scan_in scan_out loop_out branch_out")
 GUARD = "dsl_guard"
 STAND_IN = "dsl_stand_in"
 """The `name` of an array that has the type of a typed call's result, and not its values."""

@@ -1,10 +1,9 @@
 """Warnings: rules that find code that runs but is very likely wrong."""
 
-import contextlib
-import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from dsl._checker.analyses.interpreter import tolerating
 from dsl._checker.ir.graph import Graph, Node, dependents
 from dsl._checker.lint import attention, booleans, broadcasts, indices, keys, order, precision, wrapping  # noqa: F401
 from dsl._checker.lint.rules import RULES, Rule
@@ -20,11 +19,6 @@ class Finding(NamedTuple):
     sizes: dict[str, int]  # the example to show
     dimensions: frozenset[str] | None = None  # those whose sizes it rests on, if it rests on any
     is_foreseen: bool = False  # whatever values the plain ints have
-
-
-def tolerating() -> contextlib.suppress:
-    """A primitive that a newer JAX has changed may cost a warning or a proof, but never gives a wrong verdict."""
-    return contextlib.suppress(*(() if os.environ.get("DSL_STRICT_RULES") else (Exception,)))
 
 
 def find_warnings(graph: Graph, only: str | None = None) -> list[Finding]:
