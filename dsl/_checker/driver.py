@@ -124,7 +124,7 @@ class Check:
             for item in (*earlier.traces, *earlier.indexed) if not earlier.failure else ():
                 is_read = False
                 with tolerating(), contextlib.suppress(TooManyBranches):  # a size too deeply nested to read
-                    graph = flatten(*item, self.subject.code.co_filename)
+                    graph = flatten(item[0], item[1], self.subject.code.co_filename)
                     self._read_graph(case, graph, is_linted=any(item is linted for linted in earlier.traces))
                     is_read = True
                 if not is_read:

@@ -49,4 +49,4 @@ def _replaced(tree: Any, arrays: dict[int, Any]) -> Any:
     if type(tree) is dict:  # JAX would sort its keys
         return {name: _replaced(value, arrays) for name, value in tree.items()}
     children, structure = jax.tree.flatten(tree, lambda node: node is not tree)
-    return structure.unflatten([_replaced(child, arrays) for child in children])
+    return jax.tree.unflatten(structure, [_replaced(child, arrays) for child in children])

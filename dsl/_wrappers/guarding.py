@@ -51,7 +51,7 @@ def _trace(compute: Callable[[], R]) -> tuple[Any, Callable[[Sequence[Any]], R]]
         return leaves
 
     flat.__wrapped__ = compute  # type: ignore[attr-defined]  # JAX names it in errors
-    return jax.make_jaxpr(flat)(), trees[0].unflatten
+    return jax.make_jaxpr(flat)(), lambda leaves: jax.tree.unflatten(trees[0], leaves)
 
 
 def _has_guards(jaxpr: Any) -> bool:
@@ -85,7 +85,8 @@ def _run_if(is_taken: Any, jaxpr: Any, arguments: Sequence[Any], claimed: list[A
         if name == "cond":
             which, *rest = operands
             branches = enumerate(params["branches"])
-            return lax.switch(which, [lambda i=i, b=b: _run_if(and_taken(which == i), b, rest) for i, b in branches])
+            runs = [lambda i=i, body=body: _run_if(and_taken(which == i), body, rest) for i, body in branches]
+            return list(lax.switch(which, runs))
         if name == "while" and not params["cond_jaxpr"].out_avals[0].shape:
             return _while(is_taken, and_taken, equation, operands)
         if name == "scan":

@@ -153,7 +153,7 @@ def _is_evident(bound: Bound, source: Node) -> bool:
 
 
 def _searched(node: Node) -> Expr:
-    return node.inputs[0].shape[node.params["axes"][0]]
+    return node.inputs[0].shape[int(node.params["axes"][0])]
 
 
 class _IsSymbolic(Exception):

@@ -119,7 +119,7 @@ def _loops_in(graph: Graph, loop: Loop) -> set[Loop]:
 def _drop_false(e: Element, loop: Loop, invariants: Invariants, is_first: bool) -> bool:
     """Drop the candidates that fail at the start, or after a turn before which all held. Gives whether any did."""
     values, some = e.values.afresh(), next(iter(invariants))
-    turns, claims = values.turns(some), {}
+    turns, claims = values.turns(some), dict[tuple[Node, Invariant], Term]()
     for carry, candidates in invariants.items():
         element = Element(values, carry, values.position(carry), turns)
         state, exists = _state(element, is_first), values.inside(element.position, carry.shape)
