@@ -18,6 +18,7 @@ from dsl._checker.analyses.loops import row_of
 from dsl._checker.analyses.reads import COPYING, POINTWISE, Read, reads
 from dsl._checker.analyses.terms import Position, Term
 from dsl._checker.ir.graph import Graph, Loop, Node
+from dsl._checker.ir.primitives import REDUCTIONS, VIEWS
 from dsl._sizes.expressions import Expr
 
 _STEPS = 1500
@@ -25,6 +26,10 @@ _DEPTH = 60
 """Past so many elements in one question, or so far from the first, any element may differ."""
 _CHECKPOINT = 16
 """A chain of copies is put to the solver when it is this long, so that no question has to reach far."""
+_NOT_MIXING = POINTWISE | COPYING
+_BY_SHAPES_ALONE = POINTWISE | VIEWS | REDUCTIONS | {"dot_general", "unstack"}
+_AXES = ("axis", "axes", "dimensions", "broadcast_dimensions", "permutation", "dimension_numbers")
+"""What those primitives read is decided by their shapes and by these parameters."""
 
 
 class Mark(NamedTuple):
@@ -45,6 +50,8 @@ class Dependence:
         (self.length,) = {node.shape[axis] for node, axes in sources.items() for axis in axes}
         self.marks: dict[Node, Marks] = {x: frozenset(map(Mark, a) if len(a) == 1 else ()) for x, a in sources.items()}
         """Of each node that may differ."""
+        self.answers: dict[object, tuple[Term, bool]] = {}
+        self._known: dict[object, Marks] = {}
         self._distances: dict[Node, int] = {}
         self._order = {node: index for index, node in enumerate(graph.nodes)}
         if self.length != 1:
@@ -63,7 +70,7 @@ class Dependence:
             fresh = [x for x in node.inputs if x in self.marks and x.inputs and not self.marks[x] and x not in seen]
             seen.update(fresh)
             found += fresh
-        mixing = [x for x in found if x.name not in POINTWISE | COPYING and x.shape.count(self.length) < 2]
+        mixing = [x for x in found if x.name not in _NOT_MIXING and x.shape.count(self.length) < 2]
         return min(mixing or found, key=self._order.__getitem__)
 
     def _visit(self, nodes: Sequence[Node], depth: int) -> None:
@@ -110,7 +117,9 @@ class Dependence:
         operands = [x for x in node.inputs if x in self.marks]
         marks = self._inherited(node, operands) if all(self.marks[x] for x in operands) else frozenset()
         distance = 1 + max(self._distances.get(x, 0) for x in operands)
-        if not marks and (node.name not in POINTWISE | COPYING or distance % _CHECKPOINT == 0):
+        is_of_pairs = not isinstance(self.length, int) and node.shape.count(self.length) > 1
+        is_worth_asking = (node.name not in _NOT_MIXING and not is_of_pairs) or distance % _CHECKPOINT == 0
+        if not marks and is_worth_asking:
             marks = frozenset(mark for mark in self._candidates(node) if self._holds(node, [mark]))
         self._distances[node] = 0 if marks else distance
         return marks
@@ -119,10 +128,19 @@ class Dependence:
         turns: Marks = frozenset(x for x in _loops(node) if all(x in self.marks[operand] for operand in operands))
         if node.name in POINTWISE and all(x.shape == node.shape for x in operands):
             return frozenset.intersection(*(self.marks[x] for x in operands))
+        if node.scopes or node.name not in _BY_SHAPES_ALONE:
+            return turns | self._through_reads(node)
+        axes = tuple(node.params.get(name) for name in _AXES)
+        key = node.name, node.output, node.shape, axes, *((x.shape, self.marks.get(x)) for x in node.inputs)
+        if key not in self._known:  # each layer of a model is like the last
+            self._known[key] = self._through_reads(node)
+        return self._known[key]
+
+    def _through_reads(self, node: Node) -> Marks:
         if node.name == "reshape" and not node.params["dimensions"]:
-            return turns.union(self._reshaped(node))
+            return frozenset(self._reshaped(node))
         e = _Question(self).element(node)
-        return turns | frozenset.intersection(*(self._passed(e, x) for x in reads(e) if x.node in self.marks))
+        return frozenset.intersection(*(self._passed(e, x) for x in reads(e) if x.node in self.marks))
 
     def _passed(self, e: Element, read: Read) -> Marks:
         """The marks of an operand whose index in a read is the very index, or the turn, of the element that reads."""
@@ -180,7 +198,12 @@ class _Question:
     def proves(self, claim: Term, e: Element, differs: Term) -> bool:
         values = self._values
         exists = values.inside([self._changed, *e.position], [self._of.length, *e.node.shape])
-        return values.proves(claim, exists, values.runs(e.node, e.turns, _loops(e.node)), differs)
+        doubt = values.all((exists, values.runs(e.node, e.turns, _loops(e.node)), differs, z3.Not(claim)))
+        whole = values.all((doubt, *values.facts))  # kept with its answer, so that its id is not used again
+        key = whole.get_id(), *values.names, *_ids([*values.names.values()])
+        if key not in self._of.answers:
+            self._of.answers[key] = whole, values.can(doubt) is False
+        return self._of.answers[key][1]
 
     def is_reached(self, e: Element, mark: Mark | Loop) -> Term:
         if isinstance(mark, Loop):

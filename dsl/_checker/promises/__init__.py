@@ -5,6 +5,7 @@ import os
 
 from dsl._checker.case import Case
 from dsl._checker.ir.flattening import flatten
+from dsl._checker.ir.graph import Graph
 from dsl._checker.outcome import Attempts, Evidence, Proved
 from dsl._checker.plan.unknowns import SEES_MORE
 from dsl._checker.promises.axes import Claim, claims
@@ -26,6 +27,7 @@ class Promises:
     def __init__(self, subject: Subject, evidence: Evidence) -> None:
         self._subject, self._evidence = subject, evidence
         self._searches: list[Claim] = []
+        self._graphs: dict[int, Graph] = {}
         self._idle = dict.fromkeys(subject.signature.promises)
 
     def hold(self, attempts: Attempts) -> None:
@@ -38,6 +40,7 @@ class Promises:
                         regions.append(path.sizing.space)
                 if case is attempts[-1].case and not case.guesses and not case.choices.apart:
                     self._search(claim, case, regions)
+        self._graphs.clear()
 
     def finish(self) -> None:
         for promise in self._idle:
@@ -60,7 +63,9 @@ class Promises:
         # A primitive that a newer JAX has changed may cost the proof, but never make one.
         tolerated = () if os.environ.get("DSL_STRICT_RULES") else (Exception,)
         with contextlib.suppress(TooManyBranches, RecursionError, *tolerated):
-            graph = flatten(path.jaxpr, path.sizing, self._subject.code.co_filename)
+            if id(path) not in self._graphs:
+                self._graphs[id(path)] = flatten(path.jaxpr, path.sizing, self._subject.code.co_filename)
+            graph = self._graphs[id(path)]
             sources, targets = claim.ends(graph, case, path.declared)
             dependence = Dependence(graph, claim.promise.may_reach, sources)
             for result, axes in targets:
