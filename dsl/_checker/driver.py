@@ -24,6 +24,7 @@ from dsl._checker.report.codes import unknown_codes
 from dsl._checker.report.diagnostics import IS_TRUSTED, Diagnostic, Report
 from dsl._checker.report.places import Place, definition_of, is_ignored, place_of
 from dsl._checker.trace import deadline
+from dsl._checker.trace.effects import snapshot
 from dsl._checker.trace.exploring import explore
 from dsl._checker.trace.path import TooManyBranches
 from dsl._checker.trace.refuting import narrowing_assert, refutation, traced_float_error
@@ -67,6 +68,7 @@ class Check:
             if subject.signature.is_trusted:
                 raise CannotBuild(IS_TRUSTED)
             for case in plan():
+                subject.undo = snapshot(subject.reach) if case.call else []
                 attempts: Attempts = []
                 planned: Case | None = case
                 while planned is not None:

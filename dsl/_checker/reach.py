@@ -6,10 +6,10 @@ import functools
 import inspect
 import itertools
 from collections.abc import Iterable, Iterator
-from types import CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
-from dsl._compat.bytecode import steps_of
+from dsl._compat.bytecode import steps_of, stored_globals
 from dsl._compat.frames import is_unknown
 from dsl._signatures.decorators import TRUSTED, is_ours
 from dsl._signatures.owners import unwrap_member
@@ -29,6 +29,9 @@ class Reach:
     """The ints that it mentions, as literals, globals or defaults, without their signs."""
     values: list[Any] = dataclasses.field(default_factory=list)
     """What else its globals and closures hold."""
+    cells: list[CellType] = dataclasses.field(default_factory=list)
+    stored_globals: list[tuple[dict[str, Any], str]] = dataclasses.field(default_factory=list)
+    """The globals that the code assigns to, each as a namespace and a name."""
     caches: list[Any] = dataclasses.field(default_factory=list)
     """The `functools.cache` wrappers."""
 
@@ -54,8 +57,9 @@ def reach_of(signature: Signature, more: Iterable[Any] = ()) -> Reach:
                 holders.append(value)
             elif not _is_member(value) or not (functions := _functions_in(value)):
                 reach.values.append(value)
-                pending += _callables_in(value)
+                pending += _code_in(value)
             else:
+                pending += [value.__self__] if inspect.ismethod(value) else []
                 reach.caches += [value] if hasattr(value, "cache_clear") and hasattr(value, "cache_info") else []
                 for function in (f for f in functions if is_unknown(f.__code__.co_filename, home)):
                     pending += _read(function, reach)
@@ -74,6 +78,8 @@ def _read(function: FunctionType, reach: Reach) -> Iterator[Any]:
     used += (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
     written = [step.argument for code in codes for step in steps_of(code) if step.kind == "constant"] + used
     written += [item for value in written if type(value) in (tuple, frozenset) for item in value]
+    stored = (name for code in codes for name in stored_globals(code) if name in function.__globals__)
+    reach.stored_globals += [(function.__globals__, name) for name in stored]
     reach.codes += codes
     reach.names.update(names)
     reach.constants.update(abs(value) for value in written if type(value) is int)
@@ -81,6 +87,7 @@ def _read(function: FunctionType, reach: Reach) -> Iterator[Any]:
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):  # not assigned yet
             yield cell.cell_contents
+            reach.cells.append(cell)
 
 
 def _is_member(value: Any) -> bool:
@@ -92,17 +99,17 @@ def _functions_in(member: Any) -> list[FunctionType]:
     return [f for f in {id(f): f for f in (member, unwrap_member(member))}.values() if isinstance(f, FunctionType)]
 
 
-def _callables_in(value: Any) -> Iterable[Any]:
+def _code_in(value: Any) -> Iterable[Any]:
     if isinstance(value, functools.partial):
         return [value.func]
     if type(value) in (dict, list, tuple):
         return filter(callable, itertools.islice(value.values() if type(value) is dict else value, _TABLE_ITEMS))
-    return [type(value)] if callable(value) else []
+    return [type(value)]
 
 
 def _members(holder: type | ModuleType, home: str) -> Iterator[tuple[str, Any]]:
     if isinstance(holder, type):
         for base in inspect.getmro(holder):
-            yield from (item for item in vars(base).items() if _is_member(item[1]))
+            yield from vars(base).items() if base.__module__ != "builtins" else ()
     elif (file := vars(holder).get("__file__")) and is_unknown(file, home):
         yield from vars(holder).items()

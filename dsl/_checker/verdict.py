@@ -101,6 +101,8 @@ def _judge(attempts: Attempts, decorators: Decorators) -> _Finding:
         return _Finding(_Is.WRONG, attempts[-1]) if case.traced and outcome.failure else outer
     bare = _judge_runs([attempt for attempt in attempts if attempt.case.is_bare])
     failure = outer.attempt.outcome.failure or outer.attempt.outcome.rejection
+    if bare.is_ is _Is.WRONG and outer.is_ is not _Is.PASSED:
+        return outer  # wrong on either reading, and a counterexample must be one for the object that users call
     if bare.is_ is not _Is.PASSED or outer.is_ is _Is.PASSED or failure is None:
         return bare
     return bare._replace(reason=f"only the function under its decorators fits the annotations ({failure.error})")

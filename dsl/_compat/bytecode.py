@@ -31,6 +31,11 @@ _KINDS = {
     "RETURN_VALUE": "jump",
     "YIELD_VALUE": "jump",
 }
+_OUTSIDE = ("_ATTR", "_SUBSCR", "_SLICE", "_GLOBAL")
+_CHANGERS = frozenset(
+    {"add", "append", "appendleft", "clear", "discard", "extend", "insert", "pop", "popitem", "popleft", "remove"}
+    | {"reverse", "setattr", "setdefault", "sort", "update"}
+)
 _ENDS = ("drop", "store", "jump", "raise")
 
 
@@ -91,6 +96,17 @@ def dropped_call(code: CodeType, offset: int) -> str | None:
     first, *rest = itertools.dropwhile(lambda step: step.kind not in ("global", "local"), steps[start : end + 1])
     last = [first, *itertools.takewhile(lambda step: step.kind == "attribute", rest)][-1]
     return None if last.kind == "local" else str(last.argument)
+
+
+def writes_outside(code: CodeType) -> bool:
+    """Whether code, other than a constructor's, may change an object or a variable that outlives its call."""
+    stores = (i for i in dis.get_instructions(code) if i.opname.startswith(("STORE_", "DELETE_")))
+    is_storing = any(i.opname.endswith(_OUTSIDE) or i.argval in code.co_freevars for i in stores)
+    return (is_storing and code.co_name not in ("__init__", "__post_init__")) or not _CHANGERS.isdisjoint(code.co_names)
+
+
+def stored_globals(code: CodeType) -> list[str]:
+    return [i.argval for i in dis.get_instructions(code) if i.opname == "STORE_GLOBAL"]
 
 
 def assertions(code: CodeType) -> list[list[Step]]:

@@ -41,6 +41,9 @@ Relation = Literal["==", ">="]
 class Path(Protocol):
     """One way through a function's branches on sizes. Each question is about `size <relation> 0`."""
 
+    has_floats: bool
+    """Whether arithmetic on a size, such as `n / 2`, gave a traced scalar where an int would give a float."""
+
     def owns(self, size: Any) -> bool:
         """Whether a symbolic size belongs to this path's trace."""
 
@@ -273,6 +276,18 @@ def _attribute(self: Any, name: str) -> Any:
     raise AttributeError(f"a symbolic size has no attribute {name!r}")
 
 
+def _pickled(self: Any, protocol: Any) -> Any:
+    if (path := _watcher(self)[0]) is not None:
+        path.give_up("a size is pickled")
+    return object.__reduce_ex__(self, protocol)
+
+
+def _as_array(self: Any) -> Any:
+    if (path := _current.path) is not None and sys._getframe(1).f_code.co_filename.startswith(_ALGEBRA_FILES):
+        path.has_floats = True
+    return _NATIVE["__jax_array__"](self)
+
+
 def _class(self: Any) -> type:
     """`isinstance` asks for this, and must tell the user's code what it would tell it of an int."""
     path, asker, _ = _watcher(self)
@@ -318,6 +333,10 @@ _WATCHED: dict[str, Any] = {
     ),
     "__float__": _conversion("as a Python float; `n ** 0.5` and `n * 1.0` can be proved"),
     "__getattr__": _attribute,
+    "__copy__": lambda self: self,
+    "__deepcopy__": lambda self, memo: self,
+    "__reduce_ex__": _pickled,
+    "__jax_array__": _as_array,
     "__str__": _text,
     "__repr__": _text,
 }

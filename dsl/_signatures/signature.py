@@ -66,6 +66,11 @@ class Signature:
         return self.owner is not None and self.name.endswith(".__init__")
 
     @functools.cached_property
+    def builds_self(self) -> bool:
+        """Whether `self` may still lack fields."""
+        return self.owner is not None and self.name.endswith((".__init__", ".__post_init__"))
+
+    @functools.cached_property
     def namespace(self) -> Namespace:
         return Namespace.outermost(self.declared, self.record)
 
@@ -140,6 +145,8 @@ class Signature:
         binder = Binder()
         # `x: Tensor = None` is an optional in all but name.
         given = {n: v for n, v in arguments.items() if v is not None or self.python.parameters[n].default is not None}
+        if self.builds_self:
+            given.pop(next(iter(self.python.parameters)), None)
         binder.bind_entries(self.declared, given, self.namespace)
         for name, source in self.computed.items():
             binder.bind_size(name, eval(source, dict(arguments)), source)

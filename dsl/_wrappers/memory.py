@@ -39,7 +39,8 @@ def types_of(value: Any) -> tuple[Any, ...] | None:
             key.append(cls)
         elif cls is types.FunctionType:
             key.append(weakref.ref(leaf))  # two closures of one `def` are two families
-        elif (aval := getattr(leaf, "aval", None)) is not None and isinstance(leaf, jax.Array):
+        elif hasattr(cls, "aval") and isinstance(leaf, jax.Array):
+            aval = leaf.aval  # type: ignore[attr-defined]
             key += aval.shape, aval.dtype
         elif isinstance(leaf, type | np.dtype):
             key += cls, leaf

@@ -2,6 +2,7 @@
 
 import dataclasses
 import gc
+import io
 import warnings
 import weakref
 from collections.abc import Callable
@@ -210,17 +211,17 @@ def test_two_closures_of_one_def_are_two_families():
 
 
 def test_new_numbers_and_new_closures_do_not_cost_a_proof_each():
-    proofs = []
+    out = io.StringIO()
 
     @dsl.typed
     def apply(f: Callable, x: Float[Tensor, "n"], step: int) -> Float[Tensor, "n"]:
-        proofs.append(isinstance(x.array, jax.core.Tracer))
+        print(file=out)
         return f(x) + step
 
     for step in range(50):
         apply(lambda x: x, dsl.ones(2), step)
 
-    assert 1 <= sum(proofs) <= 8
+    assert 50 < len(out.getvalue()) <= 50 + 8
 
 
 def test_a_family_does_not_keep_a_function_alive():
@@ -254,6 +255,80 @@ def test_a_proof_changes_no_argument():
 
     assert (counter.count, log) == (1, [1])
     np.testing.assert_allclose(result, [np.random.default_rng(0).normal()], rtol=1e-6)
+
+
+STEPS = 0
+
+
+def test_a_proof_leaves_closures_and_globals_as_they_were():
+    log, rng, key = [], np.random.default_rng(0), KEY
+
+    def next_key():
+        nonlocal key
+        key, fresh = jax.random.split(key)
+        return fresh
+
+    @dsl.typed
+    def noisy(draw: Callable, x: Vector) -> Vector:
+        global STEPS
+        STEPS += 1
+        log.append(x)
+        return x + rng.normal() + jax.random.normal(draw(), x.shape)
+
+    before, result = STEPS, noisy(next_key, jnp.zeros(2))
+    expected = np.random.default_rng(0).normal() + jax.random.normal(jax.random.split(KEY)[1], (2,))
+
+    assert (STEPS - before, len(log)) == (1, 1)
+    np.testing.assert_allclose(result, expected, rtol=1e-6)
+
+
+def test_an_iterator_in_a_closure_is_not_advanced():
+    numbers = iter(range(10))
+
+    @dsl.typed
+    def shift(state, x: Vector) -> Vector:
+        return x + next(numbers)
+
+    assert shift(None, jnp.zeros(1)).tolist() == [0]
+
+
+def test_a_typed_method_of_a_linen_module_makes_each_layer_once():
+    linen = pytest.importorskip("flax.linen")
+
+    class Net(linen.Module):
+        @linen.compact
+        @dsl.typed
+        def __call__(self, x: Matrix) -> Float[Array, "n 2"]:
+            return linen.Dense(2)(x)
+
+    assert list(Net().init(KEY, jnp.ones((3, 4)))["params"]) == ["Dense_0"]
+
+
+def test_an_int_of_a_class_holds_a_size_and_objects_keep_their_identity():
+    class Config:
+        heads = 2
+
+    config = Config()
+
+    def split(x: Matrix) -> Float[Array, "n _ _"]:
+        return x.reshape(x.shape[0], config.heads, x.shape[1] // config.heads)
+
+    def reduce(given, x: Matrix) -> Vector:
+        return x.sum({config: 1}[given])
+
+    assert held(dsl.check(split, struct(3, 4))) == ["m == 4"]
+    assert held(dsl.check(reduce, config, struct(3, 4))) == []
+
+
+def test_a_typed_constructor_runs_before_its_fields_exist():
+    class Layer(eqx.Module):
+        w: Matrix
+
+        @dsl.typed
+        def __init__(self, n: int, m: int):
+            self.w = jnp.ones((n, m))
+
+    assert Layer(2, 3).w.shape == (2, 3)
 
 
 def test_an_argument_that_cannot_be_copied_is_left_alone():

@@ -1,5 +1,6 @@
 """What the checker does not understand is never proved, and what rests on its guesses is never refuted."""
 
+import copy
 import functools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -149,6 +150,29 @@ def needs_a_true_float(ids: Int[Array, "n"], scale: float) -> Vector:
 def asks_another_thread(x: Vector) -> Vector:
     with ThreadPoolExecutor(1) as pool:
         return x[:1] if pool.submit(lambda: x.shape[0] == 40_000).result() else x
+
+
+def asks_for_a_floats_type(x: Vector) -> Vector:
+    return x[None] if isinstance(x.shape[0] ** -0.5, float) else x
+
+
+def asks_whether_it_is_traced(x: Vector) -> Vector:
+    return x if isinstance(x, jax.core.Tracer) else x[None]
+
+
+def asks_for_identity(x: Vector, y: Vector) -> Vector:
+    return x[None] if x is y else x
+
+
+def copies_a_size(x: Vector) -> Vector:
+    return x[None] if copy.deepcopy(x.shape)[0] == 40_000 else x
+
+
+@pytest.mark.parametrize(
+    "function", [asks_for_a_floats_type, asks_whether_it_is_traced, asks_for_identity, copies_a_size]
+)
+def test_code_that_tells_a_proof_from_a_call_is_not_proved(function):
+    assert verdict(function) in ("tested", "refuted")
 
 
 def keeps_a_size_as_text(x: Vector) -> Vector:

@@ -1,6 +1,7 @@
 """A proof leaves the process as it found it."""
 
 import gc
+import io
 import pickle
 import signal
 import subprocess
@@ -24,12 +25,12 @@ def settings():
 
 
 def test_filters_signals_the_collector_and_jaxs_caches_stay_as_they_were():
-    traces, seen = [], []
+    traces, out = [], io.StringIO()
     cached = jax.jit(lambda x: traces.append(x) or x)
 
     @dsl.typed
     def wrong(x: Float[Tensor, "n m"]) -> Float[Tensor, "n m"]:
-        seen.append(gc.get_threshold())
+        print(gc.get_threshold(), file=out)
         return x.T
 
     cached(1.0)
@@ -38,7 +39,7 @@ def test_filters_signals_the_collector_and_jaxs_caches_stay_as_they_were():
         dsl.jit(lambda x: wrong(x))(dsl.ones((2, 2)))
     cached(1.0)
 
-    assert (settings(), len(traces), set(seen)) == (before, 1, {before[1]})
+    assert (settings(), len(traces), set(out.getvalue().splitlines())) == (before, 1, {str(before[1])})
 
 
 def test_only_the_proofs_own_warnings_are_silenced():

@@ -7,6 +7,7 @@ import enum
 import inspect
 import io
 import pickle
+import sys
 import weakref
 from collections.abc import Callable
 from types import ModuleType
@@ -16,6 +17,7 @@ import jax
 import numpy as np
 
 from dsl._checker.case import Build, Call, CannotBuild, Inputs
+from dsl._compat.frames import is_unknown
 from dsl._core.tensor import TensorBase
 
 _MOST_OBJECTS = 200_000
@@ -28,6 +30,7 @@ class Copies(pickle.Pickler):
         super().__init__(file := io.BytesIO())
         self._call, self._plan_array, self._count = call, plan_array, 0
         self._parts: list[Build] = []
+        self._arrays: dict[int, tuple[Any, Build]] = {}
         try:
             self.dump(values)
         except Exception as error:
@@ -53,7 +56,9 @@ class Copies(pickle.Pickler):
         """None for an object that pickle is to take apart."""
         call, array = self._call, value.array if isinstance(value, TensorBase) else value
         if isinstance(array, jax.Array | jax.ShapeDtypeStruct):
-            return self._plan_array(value)
+            if id(value) not in self._arrays:  # one array in two places stays one
+                self._arrays[id(value)] = value, self._plan_array(value)
+            return self._arrays[id(value)][1]
         if isinstance(array, np.ndarray):
             call.particulars.append((array.shape, array.dtype))
             call.untyped_sizes.update(array.shape)
@@ -64,7 +69,7 @@ class Copies(pickle.Pickler):
         elif isinstance(value, type | np.dtype | enum.Enum):
             call.structure.append(value)
             call.code.append(value)
-        elif _is_kept(value):
+        elif _is_kept(value) or _is_token(value):
             call.particulars.append(_identity(value))
             call.code.append(value)
         elif hasattr(type(value), "__del__"):
@@ -92,6 +97,16 @@ def _is_kept(value: Any) -> bool:
     )
     is_wrapper = callable(value) and "__wrapped__" in getattr(value, "__dict__", ())
     return is_of_jax or is_wrapper or type(value) is object or isinstance(value, ModuleType | np.ufunc)
+
+
+def _is_token(value: Any) -> bool:
+    """Whether an object of the user's is compared by identity, and holds no more than the check can put back."""
+    cls = type(value)
+    file = getattr(sys.modules.get(cls.__module__), "__file__", None) or ""
+    is_plain = cls.__eq__ is object.__eq__ and cls.__new__ is object.__new__ and bool(cls.__dictoffset__)  # type: ignore[comparison-overlap]
+    return (
+        is_plain and is_unknown(file, "") and all(isinstance(v, int | float | str | None) for v in vars(value).values())
+    )
 
 
 def _identity(value: Any) -> Any:

@@ -11,9 +11,12 @@ from dsl._checker.case import Case
 from dsl._checker.outcome import Failure, Kind, Outcome
 from dsl._checker.reach import Reach
 from dsl._sizes.expressions import Expr, names_in
+from dsl._sizes.polynomials import expand
 from dsl._sizes.solver import constants_in
 
 _VALUES_READ = 10_000
+_OF_MAPPED_AXES = {"all_gather", "all_to_all", "axis_size", "psum_scatter", "device_count", "local_device_count"}
+"""These bring in a size from outside the call."""
 
 
 def hold(case: Case, outcome: Outcome, reach: Reach) -> Case | None:
@@ -35,7 +38,7 @@ def hold(case: Case, outcome: Outcome, reach: Reach) -> Case | None:
         return dataclasses.replace(
             case, held=(*case.held, *([n for n in of_callables if n in involved] or of_callables))
         )
-    for failure in failures if untyped or case.call.untyped else ():
+    for failure in failures if untyped or case.call.untyped or reach.names & _OF_MAPPED_AXES else ():
         names = _fixed_by(failure, free, untyped, written)
         # A comparison with 1 is mostly a test for broadcasting, so a path does not take it for a cause.
         names = names or [name for name in free if case.call.sizes[name] == 1 and 1 in untyped]
@@ -62,7 +65,14 @@ def _fixed_by(failure: Failure, free: list[str], untyped: set[int], written: set
     if failure.symbolic is None and failure.claim is None:
         return free
     claims = (*failure.branches, *filter(None, [failure.claim]))
-    return [name for claim in claims if is_fixed(claim) for name in names_in(claim)]
+    return [name for claim in claims if is_fixed(claim) for name in _names_that_matter(claim)]
+
+
+def _names_that_matter(claim: Any) -> set[str]:
+    """Not a factor of every term, such as the batch on both sides of a reshape."""
+    terms = list(expand(claim[1]))
+    common = {factor for factor in terms[0] if all(factor in term for term in terms)} if terms[1:] else set()
+    return {name for term in terms for factor in term if factor not in common for name in names_in(factor)}
 
 
 def _sizes_in(values: Iterable[Any]) -> set[int]:

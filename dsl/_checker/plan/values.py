@@ -48,7 +48,7 @@ def plan_call(signature: Signature, args: tuple[Any, ...], kwargs: Mapping[str, 
 class _Planner:
     def __init__(self, signature: Signature, arguments: dict[str, Any], keywords: frozenset[str]) -> None:
         self._signature, self._arguments = signature, arguments
-        self._binder = signature.check_arguments(dict(list(arguments.items())[signature.is_init :]))
+        self._binder = signature.check_arguments(arguments)
         self._named = signature.namespace.named.union(signature.record.linkable if signature.record else ())
         self._call = Call({}, keywords)
         self._case = Case(call=self._call, is_pinned=True)
@@ -63,10 +63,10 @@ class _Planner:
         signature, case, call = self._signature, self._case, self._call
         defaults = {name: parameter.default for name, parameter in signature.python.parameters.items()}
         values = dict(self._arguments)
-        if signature.owner and (signature.is_init or signature.owner.receiver == "class"):
+        if signature.owner and (signature.builds_self or signature.owner.receiver == "class"):
             first = next(iter(values))
-            cls = values.pop(first)
-            case.arguments[first] = self._plan_plain(signature.owner.cls if signature.is_init else cls)
+            receiver = values.pop(first)
+            case.arguments[first] = self._plan_plain(signature.owner.cls if signature.is_init else receiver)
         case.arguments |= self._plan_entries(signature.declared, values, signature.namespace, str, defaults)
         self._copies = Copies(self._untyped, call, self._plan_unshaped)
         # A value that holds a record like a typed one was most likely made from it. Holding spares a failed trace.
@@ -175,7 +175,8 @@ class _Planner:
                     self._held.update(names_in(expr) if expr and not is_stretched else ())
                     self._call.untyped_sizes.update(() if is_stretched else [size])
         if isinstance(value, np.ndarray):
-            self._case.gaps.append(f"a JAX array stood for the NumPy array `{path}`")
+            note = self._case.guess if type_.kind == "numpy" else self._case.gaps.append
+            note(f"a JAX array stood for the NumPy array `{path}`")
         return self._add_array(shape, value, type_.kind == "tensor")
 
     def _plan_unshaped(self, value: Any) -> Build:

@@ -8,7 +8,8 @@ from types import CodeType
 from dsl._compat.bytecode import Step, steps_of
 from dsl._compat.frames import Site, is_unknown
 
-_FLOATS = frozenset({"float", "Number", "Real", "floating", "isscalar"})
+_FLOATS = frozenset({"float", "Number", "Real", "floating", "isscalar", "Array", "ndarray", "is_array"})
+_OF_DATACLASSES = ("__init__", "__eq__", "__setattr__", "__delattr__")
 _NUMBERS = frozenset({"int", "float", "Integral", "Number", "Real", "integer"})
 
 
@@ -55,24 +56,27 @@ def _scan(code: CodeType, is_users: bool, has_floats: bool) -> tuple[str, int] |
         may_matter = is_users or not _NUMBERS.isdisjoint(code.co_names)
         if (kind, name) == ("global", "type") and may_matter and not _is_harmless_type(code, steps[index + 1 :]):
             return "`type` would tell a symbolic size from an int; use `isinstance`", offset
-        if kind == "is" and is_users and "shape" in code.co_names and not _is_named_object(steps[:index]):
-            return "`is` would tell equal symbolic sizes apart; use `==`", offset
+        if kind == "is" and is_users and not _is_named_object(steps[:index]):
+            return "`is` would tell apart sizes or arrays that a call may share; use `==` for sizes", offset
+        if is_users and name in ("Tracer", "is_concrete"):
+            return "the code asks whether it is being traced", offset
         if is_users and name in ("is_symbolic_dim", "is_constant_dim"):
             return "the code asks whether a size is symbolic", offset
-        is_type_test = name in ("isinstance", "isscalar") or kind == "match"
+        is_type_test = name in ("isinstance", "isscalar", "is_array") or kind == "match"
         if has_floats and is_type_test and not _FLOATS.isdisjoint(code.co_names):
             return "a test for a number's type would not take an unknown float for a float", offset
     return None
 
 
 def _is_harmless_type(code: CodeType, after: Sequence[Step]) -> bool:
-    """`type(self)`, `type(x).__name__` or `type[T]`."""
+    """`type(self)`, `type(x).__name__`, `f"{type(x)}"` or `type[T]`."""
     if len(after) < 3:
         return False
     operand, call, use = after[:3]
     is_method = code.co_qualname.split(".")[-2:-1] not in ([], ["<locals>"])
     is_self = is_method and operand[:2] == ("local", code.co_varnames[0] if code.co_argcount else None)
     is_named = use.kind == "attribute" and use.argument.startswith("__")
+    is_named |= use.kind.startswith(("FORMAT_", "CONVERT_VALUE"))
     return call.kind == "[]" or (call.kind == "call" and (is_self or is_named))
 
 
@@ -80,4 +84,4 @@ def _is_named_object(before: Sequence[Step]) -> bool:
     """Whether the operand that was loaded last is `None`, a sentinel, or a global's member such as `Mode.FAST`."""
     root = next(step for step in reversed(before) if step.kind != "attribute")
     is_of_pytest = root.kind == "local" and not root.argument.isidentifier()
-    return root.kind in ("constant", "global") or is_of_pytest
+    return root.kind in ("constant", "global") or is_of_pytest or before[-1].argument == "__class__"

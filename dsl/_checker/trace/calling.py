@@ -31,7 +31,7 @@ def call_checked(
 ) -> Any:
     arguments = inspect.BoundArguments(signature.python, dict(built))
     arguments.apply_defaults()
-    binder = signature.check_arguments(dict(list(arguments.arguments.items())[signature.is_init :]))
+    binder = signature.check_arguments(arguments.arguments)
     binder.unchecked.clear()
     given = len(binder.callables)
     progress.has_arguments, state.scope = True, signature.scope(binder)

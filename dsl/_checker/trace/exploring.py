@@ -19,7 +19,7 @@ from dsl._checker.trace.tracing import Trace, trace
 from dsl._checker.trace.witnesses import admitted, find_claim, witnesses
 from dsl._compat.frames import Site
 from dsl._compat.symbolic import SizeAsNumber
-from dsl._sizes.expressions import Expr
+from dsl._sizes.expressions import Expr, names_in
 from dsl._sizes.solver import Undecided
 from dsl._sizes.space import Space, primes
 
@@ -102,6 +102,7 @@ class _Explorer:
             reached = (*self._subject.reach.codes, *codes)
             has_floats = bool(self._case.floats) and not self._case.is_pinned
             given_floats = codes_given_numbers(result.jaxpr) if has_floats else None
+            given_floats = reached if path.has_floats else given_floats
             gap = gap or (None if self._subject.reach.is_whole else ("it reaches too much code to read", None))
             gap = gap or path.minor_gap or blind_spot(reached, self._subject.code.co_filename, given_floats)
             if gap is None and self._case.has_stand_ins:
@@ -128,7 +129,7 @@ class _Explorer:
             elif not self._case.has_unknown_numbers:  # else their values may be the cause
                 # JAX has an error of its own for symbols that do not divide, as in a reshape with -1.
                 is_same = replayed is not None and (error.cls, error.site) == (_INCONCLUSIVE, replayed.site)
-                self._record(replay, sizes, region, claim if is_same else None)
+                self._record(replay, sizes, region, claim if is_same and claim and len(names_in(claim)) == 1 else None)
             gap = gap or (_why_untraced(error), error.site)
         assert gap is not None
         self._give_up(*gap)

@@ -45,6 +45,7 @@ class SymbolicPath:
         self.minor_gap: tuple[str, Site | None] | None = None
         self.last_claim: Expr | None = None
         """The latest claim that is false here and may hold at other sizes: the cause, if an error follows."""
+        self.has_floats = False
         self._static = static
         self._scope, self._names = self._declare()
         self.used: list[Expr] = []

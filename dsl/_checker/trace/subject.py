@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from types import CodeType
 
 from dsl._checker.reach import Reach
@@ -22,6 +23,8 @@ class Subject:
     lemmas: Lemmas = dataclasses.field(default_factory=Lemmas)
     trusts: bool = True
     """Whether trusted functions are taken at their word."""
+    undo: list[Callable[[], object]] = dataclasses.field(default_factory=list)
+    """What to run after each trace, so that a real call finds its surroundings as they were."""
     has_typed_callees: bool = False
     witnesses: int = 0
     equations: int = 0

@@ -19,6 +19,7 @@ from dsl._checker.outcome import Declaration, Error
 from dsl._checker.plan.unknowns import ASSUMED
 from dsl._checker.trace.calling import Progress, call_checked
 from dsl._checker.trace.deadline import deadline, memory_limit
+from dsl._checker.trace.effects import emptying
 from dsl._checker.trace.errors import read_error
 from dsl._checker.trace.lemmas import Lemmas
 from dsl._checker.trace.path import SymbolicPath, TooManyBranches
@@ -65,7 +66,7 @@ def trace(
     lemmas = None if is_whole or observer or not path else subject.lemmas
     watched = watching(path) if path or active_path() else contextlib.nullcontext()
     key = object() if is_whole and not path else True
-    with checking(key), watched, deadline(), memory_limit(), _emptying(subject.reach.caches):
+    with checking(key), watched, deadline(), memory_limit(), emptying(subject.reach.caches):
 
         def run(lemmas: Lemmas | None) -> tuple[Trace, list[Any]]:
             attempt = functools.partial(_run, subject, case, sizes, observer, lemmas)
@@ -130,6 +131,9 @@ def _run(
     except (Exception, TooManyBranches) as exception:
         if result.error is None:
             _note(subject, case, result, exception)
+    finally:
+        for undo in subject.undo:
+            undo()
     return result
 
 
@@ -193,18 +197,6 @@ def checking(cache_key: object = True) -> Iterator[None]:
             filters.remove(silence)  # type: ignore[attr-defined]
         vars(state).clear()
         vars(state).update(outer)
-
-
-@contextlib.contextmanager
-def _emptying(caches: list[Any]) -> Iterator[None]:
-    """A table that the body cached in a trace has no data, and must not reach a real call."""
-    misses = [cache.cache_info().misses for cache in caches]
-    try:
-        yield
-    finally:
-        for cache, before in zip(caches, misses, strict=True):
-            if cache.cache_info().misses != before:
-                cache.cache_clear()
 
 
 @contextlib.contextmanager
