@@ -88,6 +88,10 @@ class Choices:
         return self.of_dtypes.isdisjoint(self.unusual)
 
     @property
+    def varies_one_alone(self) -> bool:
+        return not self.alone.isdisjoint(self.unusual)
+
+    @property
     def varies_only_options(self) -> bool:
         return self.minor.isdisjoint(self.unusual) and not self.apart
 

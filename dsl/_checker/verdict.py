@@ -101,7 +101,7 @@ def _judge(attempts: Attempts, decorators: Decorators) -> _Finding:
         return _Finding(_Is.WRONG, attempts[-1]) if case.traced and outcome.failure else outer
     bare = _judge_runs([attempt for attempt in attempts if attempt.case.is_bare])
     failure = outer.attempt.outcome.failure or outer.attempt.outcome.rejection
-    if bare.is_ is _Is.WRONG and outer.is_ is not _Is.PASSED:
+    if bare.is_ is _Is.WRONG and outer.is_ is not _Is.PASSED and not decorators.only_check:
         return outer  # wrong on either reading, and a counterexample must be one for the object that users call
     if bare.is_ is not _Is.PASSED or outer.is_ is _Is.PASSED or failure is None:
         return bare
@@ -152,7 +152,7 @@ def _gap(attempt: Attempt, attempts: Attempts) -> str | None:
     for earlier, failure in ((a.case, a.outcome.failure or a.outcome.rejection) for a in attempts):
         if failure is not None and earlier.numbers != case.numbers:
             return f"it was tested at {_show(case)}, and fails at {_show(earlier)} ({failure.error})"
-    if not case.choices.alone.isdisjoint(case.choices.unusual) and (gap := next(iter(case.gaps), outcome.gap)):
+    if case.choices.varies_one_alone and (gap := next(iter(case.gaps), outcome.gap)):
         return f"{case.guesses[0].advice} ({gap})"
     refusal = outcome.first(Kind.REFUSED)
     refuses = refusal and f"it refuses some arguments that its signature admits ({refusal.error})"

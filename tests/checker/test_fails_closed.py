@@ -139,6 +139,10 @@ def takes_a_number_for_an_array(rate: Float[ArrayLike, ""]) -> Float[Array, ""]:
     return jnp.exp(rate.astype(jnp.float32))
 
 
+def takes_numpy_for_jax(x: Float[ArrayLike, "n"]) -> Vector:
+    return x.at[0].set(1)
+
+
 def takes_any_numpy_array(x: Vector | np.ndarray) -> Float[Array, ""]:
     return jnp.dot(x, x)
 
@@ -184,11 +188,18 @@ def keeps_a_size_as_text(x: Vector) -> Vector:
     "function",
     [
         *(forwards_options, appends_to_a_sequence, takes_a_number_for_an_array, takes_any_numpy_array),
-        *(needs_a_true_float, asks_another_thread, keeps_a_size_as_text),
+        *(takes_numpy_for_jax, needs_a_true_float, asks_another_thread, keeps_a_size_as_text),
     ],
 )
 def test_a_function_that_fails_on_what_the_proof_leaves_out_is_tested(function):
     assert verdict(function) == "tested"
+
+
+def test_an_array_like_that_is_converted_is_proved():
+    def double(x: Float[ArrayLike, "*b"]) -> Float[Array, "*b"]:
+        return jnp.asarray(x) * 2.0
+
+    assert verdict(double) == "proved"
 
 
 def test_printing_a_size_does_not_stop_a_proof():

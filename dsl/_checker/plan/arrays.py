@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dsl._checker.case import Build, CannotBuild, Case, Extent, Guess
+from dsl._checker.case import Build, CannotBuild, Case, Extent, Guess, Inputs
+from dsl._compat.symbolic import active_path
 from dsl._ops import Tensor
 from dsl._signatures.namespace import DTypeVariable, Namespace
 from dsl._signatures.shapes import Axis
@@ -153,6 +154,17 @@ class ArrayPlanner:
 def as_weak_int(number: Any) -> Any:
     """Only an unknown number changes its type. An operator could refuse a known int, such as a rate of 2."""
     return jax.lax.full_like(jnp.asarray(1), number) if isinstance(number, jax.core.Tracer) else number
+
+
+def on_the_host(build: Build) -> Build:
+    """At concrete sizes, a NumPy array of ones that takes no memory. None can have symbolic sizes."""
+
+    def build_on_host(inputs: Inputs) -> Any:
+        array = build(inputs)
+        is_concrete = active_path() is None
+        return np.broadcast_to(np.ones((), array.dtype), array.shape) if is_concrete else array
+
+    return build_on_host
 
 
 def size_of(size: Expr) -> Build:

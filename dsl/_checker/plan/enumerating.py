@@ -23,7 +23,7 @@ def plan_signature(signature: Signature, reach: Reach, evidence: Evidence) -> It
         for count, case in enumerate(itertools.islice(cases, _MOST_CASES)):
             if count >= CASES_WITHOUT_PROOF and not evidence.may_be_proof:
                 break
-            if evidence.may_be_proof or case.choices.alone.isdisjoint(case.choices.unusual):
+            if evidence.may_be_proof or not case.choices.varies_one_alone:
                 yield case
         else:
             if next(cases, None) is not None:
@@ -44,7 +44,7 @@ def cases_of(signature: Signature, reach: Reach, ranks: Sequence[int] = RANKS) -
         picks = pending.popleft()
         planner = Planner(picks, ranks, groups, reach.names)
         choices = planner.plan_signature(signature).choices
-        is_mixed = len(choices.unusual) > 1 and not choices.alone.isdisjoint(choices.unusual)
+        is_mixed = len(choices.unusual) > 1 and choices.varies_one_alone
         if is_mixed or (LENGTH in choices.unusual and not choices.has_usual_dtypes):  # lengths and dtypes vary in turn
             continue
         choices.vary = planner.varied

@@ -10,7 +10,7 @@ from types import CodeType
 from typing import Any
 
 from dsl._checker.case import Build, CannotBuild, Case, Extent
-from dsl._checker.plan.arrays import LENGTH, as_weak_int, size_of
+from dsl._checker.plan.arrays import LENGTH, as_weak_int, on_the_host, size_of
 from dsl._checker.plan.classes import (
     has_python_init,
     is_abstract,
@@ -213,14 +213,16 @@ class Planner(InstancePlanner):
         if any(array.is_key for array in arrays):  # the raw forms of a key are not data
             options = [option for option in options if not isinstance(option, ArrayType) or option.is_key]
         if arrays and (on_host := [o for o in options if isinstance(o, ArrayType) and o.kind == "numpy"]):
-            numbers = {o.cls.__name__: o for o in options if isinstance(o, ScalarType) and o.cls in (int, float)}
             if all(dataclasses.replace(option, kind="jax") in arrays for option in on_host):  # ArrayLike
-                self.case.assumed.append(f"{path} is no NumPy array")
+                self.case.assumed.append(f"a NumPy array for {path}, tried at a few sizes, acts as a JAX array")
             else:
                 self.case.gaps.append(f"`{path}` was not checked as a NumPy array, which cannot be traced")
-            advice = f"`{path}` may be a Python number; convert it with `jnp.asarray`"
-            number = self.choose_alone(f"kind of {path}", {"array": None, **numbers}, advice) if numbers else None
-            options = [number] if number else [option for option in options if option in arrays or option == NONE]
+            numbers = {o.cls.__name__: o for o in options if isinstance(o, ScalarType) and o.cls in (int, float)}
+            advice = f"`{path}` may be a NumPy array or a number; convert it with `jnp.asarray`"
+            kind = self.choose_alone(f"kind of {path}", {"JAX": None, "NumPy": on_host[0], **numbers}, advice)
+            if isinstance(kind, ArrayType):
+                return on_the_host(self.plan(arrays[0], path, names))
+            options = [kind] if kind else [option for option in options if option in arrays or option == NONE]
         buildable = [option for option in dict.fromkeys(options) if not isinstance(option, OtherType | FunctionType)]
         if len(buildable) < len(set(options)):
             self.case.gaps.append(f"`{path}` was checked only at the options that can be built")

@@ -142,7 +142,8 @@ class _Explorer:
         needs_calls = subject.is_thorough and subject.has_typed_callees
         # JAX treats the least sizes specially, whatever the dtype. Operators check the value of a plain number.
         least = [dict.fromkeys(region.minimums, n) for n in (1, 2) if calls_jax and case.choices.has_usual_dtypes]
-        usual = [sample] if least or needs_calls or case.has_unknown_numbers or case.jit_floats else []
+        has_values = case.has_unknown_numbers or case.jit_floats or case.choices.varies_one_alone
+        usual = [sample] if least or needs_calls or has_values else []
         self._try(region, admitted(region, [*usual, *least]), lints=self._lints_proofs and case.has_unknown_numbers)
 
     def _witness(self, region: Space, is_needed: bool = False) -> None:

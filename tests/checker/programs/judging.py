@@ -194,7 +194,7 @@ class Trial:
             pairs = zip(
                 itertools.cycle(sizes), (picks[0] if n % 3 else self.rng.choice(picks) for n in range(LONGEST_SEARCH))
             )
-        calls = (Call(*pair) for pair in pairs)
+        calls = (Call(*pair, origin and origin.state_size) for pair in pairs)  # a family keeps its untyped value
         return next((call for call in calls if self.oracle.failure(call) and self.oracle.admits(call)), None)
 
 
