@@ -154,7 +154,7 @@ class _Compiled:
             elif not isinstance(value, Hashable):
                 hash(value)
         args, kwargs = _with_floats(signature, call)
-        result = self._checked(*args, **kwargs)
+        result = widening(self._name, lambda: as_body(self._checked)(*args, **kwargs), (args, kwargs))
         require_returnable(self._name, result)
         return _as_traced(result, kept=jax.Array | str)
 

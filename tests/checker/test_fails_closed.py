@@ -266,6 +266,18 @@ def test_a_compiled_function_is_checked_with_what_jit_makes_of_its_arguments():
     assert (error_of(noisy).code, error_of(lazy).code) == ("traced-float", "result-type")
 
 
+def test_a_compiled_callee_keeps_64_bits_as_it_does_in_a_call():
+    @dsl.jit
+    def sinc(x: Shaped[Tensor[T], "n"]) -> Shaped[Tensor[T], "n"]:
+        return Tensor(jnp.sinc(x.array))
+
+    def caller(x: Shaped[Tensor[T], "n"]) -> Shaped[Tensor[T], "n"]:
+        return sinc(x)
+
+    assert caller(dsl.ones(2, dsl.f64)).dtype == dsl.f64
+    assert verdict(caller) == "proved"
+
+
 def uniform(key: PRNGKeyArray, low: float, high: float) -> Float[Tensor, "3"]:
     return dsl.random.uniform(key, (3,), minval=low, maxval=high)
 

@@ -31,21 +31,21 @@ def blind_spot(
 
 def identity_test(codes: Iterable[CodeType], home: str) -> tuple[str, Site] | None:
     """An `is` that could pick out one of the functions that a callable's stand-in speaks for."""
-    for code in (code for code in codes if is_unknown(code.co_filename, home) and not _is_guard(code)):
+    for code in (code for code in codes if is_unknown(code.co_filename, home) and not _is_generated(code)):
         for before, step in itertools.pairwise(steps_of(code)):
             if step.kind == "is" and before.kind != "constant":
                 return "`is` may tell one callable from another of its type", Site(code, step.offset)
     return None
 
 
-def _is_guard(code: CodeType) -> bool:
-    """A frozen dataclass's, which asks only for the type of `self`."""
-    return code.co_filename == "<string>" and code.co_name in ("__setattr__", "__delattr__")
+def _is_generated(code: CodeType) -> bool:
+    """A dataclass's methods ask only about classes and defaults."""
+    return code.co_filename == "<string>" and code.co_name in _OF_DATACLASSES
 
 
 @functools.lru_cache(maxsize=4096)
 def _scan(code: CodeType, is_users: bool, has_floats: bool) -> tuple[str, int] | None:
-    if _is_guard(code):
+    if _is_generated(code):
         return None
     steps = steps_of(code)
     for index, (kind, argument, offset, _) in enumerate(steps):

@@ -101,8 +101,7 @@ class _Explorer:
             codes, calls_jax = user_codes(result.jaxpr)
             reached = (*self._subject.reach.codes, *codes)
             has_floats = bool(self._case.floats) and not self._case.is_pinned
-            given_floats = codes_given_numbers(result.jaxpr) if has_floats else None
-            given_floats = reached if path.has_floats else given_floats
+            given_floats = codes_given_numbers(result.jaxpr) if has_floats else () if path.has_floats else None
             gap = gap or (None if self._subject.reach.is_whole else ("it reaches too much code to read", None))
             gap = gap or path.minor_gap or blind_spot(reached, self._subject.code.co_filename, given_floats)
             if gap is None and self._case.has_stand_ins:
