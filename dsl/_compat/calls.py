@@ -12,6 +12,7 @@ from dsl._compat.frames import Owner, Site, owner_of
 from dsl._compat.jaxprs import frames_of
 
 _WRAPPERS = ("op", "meth", "prop", "__call__", "wrapper", "reraise_with_filtered_traceback")
+_OUR_JACOBIANS = str(Path(__file__).parents[1] / "_wrappers" / "transforms" / "jacobians.py")
 _PLUMBING = tuple(f"{os.sep}{x}.py" for x in ("pjit", "core", "partial_eval", "batching", "ad", "source_info_util"))
 
 
@@ -43,9 +44,11 @@ class Call:
 
     @property
     def vmaps(self) -> int:
-        """How many calls of `vmap` are around it, apart from those with which JAX builds a Jacobian."""
-        names = [site.code.co_name for site in self.frames if owner_of(site.code.co_filename) is Owner.JAX]
-        return names.count("vmap_f") - names.count("jacfun")
+        """How many calls of `vmap` are around it, apart from those that build a Jacobian, in JAX or in `dsl`."""
+        codes = [site.code for site in self.frames if site.code.co_name != "reraise_with_filtered_traceback"]
+        pairs = itertools.zip_longest(codes, codes[1:])
+        callers = (caller for code, caller in pairs if code.co_name == "vmap_f")
+        return sum(x is None or not (x.co_name == "jacfun" or x.co_filename == _OUR_JACOBIANS) for x in callers)
 
     def _enter(self, name: str, owner: Owner, file: str) -> None:
         if not self.sites:

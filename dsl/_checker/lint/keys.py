@@ -91,6 +91,9 @@ def _clash(first: Use, second: Use) -> bool:
         return False
     if a.call.own_sites == b.call.own_sites and a.call.frames != b.call.frames:  # two parts of one library call
         return False
+    are_shuffles = all("permutation" in x.call.names for x in (a, b)) and a.shape == b.shape
+    if are_shuffles and is_one_turn and a.call.own_sites[:1] != b.call.own_sites[:1]:  # inputs and labels alike
+        return False
     is_value_and_gradient = a.call.is_differentiated != b.call.is_differentiated
     return not (is_value_and_gradient and a.call.own_sites[:1] == b.call.own_sites[:1]) and not _are_options(a, b)
 

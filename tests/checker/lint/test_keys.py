@@ -129,6 +129,10 @@ REUSED = {
         lambda k, x: jax.grad(lambda y: (layers([k, k], y) ** 2).sum())(x),
         lambda k, x: jax.grad(jax.checkpoint(lambda y: (layers(split(k), y) ** 2).sum()))(x),
     ),
+    "shuffles": (
+        lambda k, x: [jax.random.permutation(k, 9) for _ in range(2)],
+        lambda k, x: (jax.random.permutation(k, jnp.arange(9)), jax.random.permutation(k, jnp.ones((9, 2)))),
+    ),
     "one seed": (
         lambda k, x: two(jax.random.key(0), jax.random.key(0)),
         lambda k, x: two(jax.random.key(0), jax.random.key(1)),
@@ -209,3 +213,21 @@ def test_a_key_is_followed_through_records_and_typed_callees():
     assert [diagnostic.code for diagnostic in dsl.check(stale).diagnostics] == ["key-reuse"]
     assert dsl.check(stale).verdict == "proved"
     assert dsl.check(fresh).diagnostics == []
+
+
+def test_our_own_transforms_warn_as_jaxs_do():
+    def derivatives(key: Key[jax.Array, ""], x: Float32[Tensor, "d"]) -> tuple[Float32[Tensor, "d d"], ...]:
+        first, second = dsl.random.split(key)
+        jacobian = dsl.jacobian(lambda y: jitter(first, y) ** 2)(x)
+        return jacobian, dsl.hessian(lambda y: (jitter(second, y) ** 3).sum())(x)
+
+    def shared(key: Key[jax.Array, ""], x: Float32[Tensor, "n d"]) -> Float32[Tensor, "n d"]:
+        return dsl.vmap(lambda row: jitter(key, row))(x)
+
+    def mapped(key: Key[jax.Array, ""], x: Float32[Tensor, "n d"]) -> Float32[Tensor, "n d"]:
+        return dsl.vmap(jitter)(dsl.random.split(key, x.shape[0]), x)
+
+    reports = [dsl.check(function) for function in (derivatives, shared, mapped)]
+
+    assert [report.verdict for report in reports] == ["proved"] * 3
+    assert [[x.code for x in report.diagnostics] for report in reports] == [[], ["key-reuse"], []]
