@@ -46,7 +46,7 @@ def _is_last_turn(run: Replay) -> bool:
 
 def _is_seen(run: Replay, node: Node) -> bool:
     is_carried = any(user.name == "carry" for user in node.users)
-    return node.is_result or not node.users or (is_carried and not _is_last_turn(run))
+    return node.is_result or ((is_carried or not node.users) and not _is_last_turn(run))
 
 
 def _follow(run: Replay, user: Node, spoiled: dict[Node, Array], index: Node) -> Array | None:
@@ -74,6 +74,8 @@ def _follow(run: Replay, user: Node, spoiled: dict[Node, Array], index: Node) ->
     if user.name in _MOVES and user.kind and spoiled.keys().isdisjoint(positions):
         operands = [run[x] if x in positions else marks(x).astype(user.dtype) for x in user.inputs]
         return np.asarray(run.apply(user, operands) != 0)
+    if reached is None and _is_last_turn(run):  # it may only prepare the state of a turn that never comes
+        return ~nothing
     return reached
 
 

@@ -58,6 +58,11 @@ OUT_OF_RANGE = {
         lambda v, t: lax.fori_loop(0, t, lambda i, c: c.at[i + 1].add(c[i]), v),
         lambda v, t: lax.fori_loop(0, t - 1, lambda i, c: c.at[i + 1].add(c[i]), v),
     ),
+    "final state": (
+        "t d d, d",
+        lambda a, x, t: lax.scan(lambda c, i: (a[i + 1] @ c, c), x, jnp.arange(t))[0],
+        lambda a, x, t: lax.scan(lambda c, i: (a[i] @ c, c), x, jnp.arange(t))[0],
+    ),
     "count for last": ("n, bool: n", lambda x, m: x[m.sum()], lambda x, m: x[m.sum() - 1]),
     "behind the wrong mask": (
         "n",
@@ -127,6 +132,10 @@ DELIBERATE = {
         lambda v, t: lax.fori_loop(0, t, lambda i, c: lax.cond(i + 1 < t, lambda: v[i + 1], lambda: c), 0.0),
     ),
     "fetched ahead": ("t", lambda v, t: lax.scan(lambda c, i: (v[i + 1], c), v[0], jnp.arange(t))[1]),
+    "prepared ahead": (
+        "t d d, d",
+        lambda a, x, t: lax.scan(lambda c, i: (a[i + 1] @ c, c), x, jnp.arange(t))[1],
+    ),
     "write sent past the end": ("n, bool: n", lambda x, m, n: x.at[jnp.where(m, jnp.arange(n), n)].set(0)),
     "zeros added past the end": ("n", lambda x, n: x.at[i := jnp.arange(n) + 1].add(jnp.where(i < n, x, 0))),
     "masked by the caller": ("n, bool: n", lambda x, m, n: jnp.where(m, x[jnp.arange(n) + 1], 0)),
