@@ -56,3 +56,10 @@ def frames_of(equation: Any) -> Iterator[Site]:
             if code.co_name.startswith("trace_to_jaxpr") and owner_of(code.co_filename) is Owner.JAX:
                 return
             yield Site(code, lasti)
+
+
+def searched_axis(equation: Any) -> int | None:
+    """The axis of the first operand, if an equation is `searchsorted`, which JAX 0.12 keeps whole in a trace."""
+    cls = type(equation.params.get("_prim"))
+    is_search = cls.__name__ == "SearchSorted" and cls.__module__.startswith("jax.")
+    return int(equation.params["_prim"].dimension) if is_search else None

@@ -10,7 +10,7 @@ from jax import lax
 from dsl._checker.analyses.bounds import proved_equations
 from dsl._compat.jaxprs import callee_of, equations, scan_counts
 from dsl._compat.rewriting import bind, interpret, rewrite, run
-from dsl._core.guards import Role, are_guards_on, guard_p, with_guards
+from dsl._core.guards import are_guards_on, guard_p, with_guards
 
 R = TypeVar("R")
 _BRANCHING = frozenset({"cond", "while"})
@@ -19,7 +19,7 @@ _BRANCHING = frozenset({"cond", "while"})
 def run_with_guards(compute: Callable[[], R]) -> tuple[R, list[Any] | None]:
     """Inside `jax.jit`, trace a body with the guards that it needs.
 
-    Gives its result and, if it needs any guard, more arrays to return: XLA would not check an argument that is unused.
+    Gives its result and, if it needs any guard, more arrays to return: XLA would not check what nothing uses.
     """
     if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         return compute(), None
@@ -30,8 +30,8 @@ def run_with_guards(compute: Callable[[], R]) -> tuple[R, list[Any] | None]:
         jaxpr = rewrite(jaxpr, lambda path: _unchecked(path[0]) if tuple(map(id, path)) in proved else path[0])
     if not _has_guards(jaxpr):
         return rebuild(run(jaxpr, [])), None
-    claimed: list[Any] = []
-    return rebuild(_run_if(None, jaxpr, [], claimed)), [array.ravel()[:1] for array in claimed]
+    checked: list[Any] = []
+    return rebuild(_run_if(None, jaxpr, [], checked)), [array.ravel()[:1] for array in checked]
 
 
 def only_if(is_taken: Callable[[], Any], compute: Callable[[], R]) -> R:
@@ -64,7 +64,7 @@ def _unchecked(equation: Any) -> Any:
     return equation.replace(params=equation.params | {"mode": lax.GatherScatterMode.PROMISE_IN_BOUNDS})
 
 
-def _run_if(is_taken: Any, jaxpr: Any, arguments: Sequence[Any], claimed: list[Any] | None = None) -> list[Any]:
+def _run_if(is_taken: Any, jaxpr: Any, arguments: Sequence[Any], checked: list[Any] | None = None) -> list[Any]:
     """Run a jaxpr whose guards count only if `is_taken`, and inside its own branches only if those are taken."""
 
     def and_taken(condition: Any) -> Any:
@@ -75,9 +75,9 @@ def _run_if(is_taken: Any, jaxpr: Any, arguments: Sequence[Any], claimed: list[A
         if equation.primitive is guard_p and is_taken is not None:
             array, *counted = operands
             return bind(equation, [array, and_taken(counted[0] if counted else jnp.ones(jnp.shape(array), bool))])
-        if equation.primitive is guard_p and claimed is not None and params["demand"].role is Role.CLAIM:
-            claimed.extend(bind(equation, operands))
-            return claimed[-1:]
+        if equation.primitive is guard_p and checked is not None:
+            checked.extend(bind(equation, operands))
+            return checked[-1:]
         bodies = _bodies(params) if name in ("jit", "scan", *_BRANCHING) else []
         inside = [x.primitive.name for body in bodies for x in equations(body)]
         if guard_p.name not in inside or (is_taken is None and _BRANCHING.isdisjoint((name, *inside))):

@@ -259,6 +259,11 @@ def test_a_bounded_parameter_is_checked_even_if_it_is_not_used():
         ignore(dsl.tensor(X), index(4))
 
 
+def test_no_index_is_in_range_of_an_empty_axis():
+    with pytest.raises(IndexError, match="whose size is `0`"):
+        dsl.jit(total)(dsl.zeros((0, 3)), index(0))
+
+
 def test_an_export_has_no_check():
     @dsl.jit
     def read(x: Float32[Tensor, "n d"], i: Int32[Tensor, "t"]) -> Float32[Tensor, "t d"]:

@@ -14,6 +14,7 @@ from dsl._checker.analyses.moves import first_that_holds
 from dsl._checker.analyses.ranges import limits_of
 from dsl._checker.analyses.terms import Term, larger, smaller
 from dsl._checker.ir.primitives import GUARD
+from dsl._compat.jaxprs import searched_axis
 from dsl._core.guards import Role
 
 _LISTED = 16
@@ -122,6 +123,14 @@ def _argmax(e: Element) -> Term:
     return e.wrapped(index)
 
 
+def _insertion_point(e: Element) -> Term | None:
+    if (axis := searched_axis(e.node.equations[0])) is None:
+        return None
+    index = e.unknown("index")
+    e.know(z3.And(index >= 0, index <= e.values.axis(e.node.inputs[0].shape[axis])))
+    return e.wrapped(index)
+
+
 def _total(e: Element, axes: list[int], rest: list[Term], count: Term) -> Term:
     """A sum of `count` elements of a line, which is bounded by the line's least and greatest."""
     operand, total = e.node.inputs[0], e.unknown("total")
@@ -170,6 +179,7 @@ ARITHMETIC: dict[Names, Rule] = {
     "select_n": _select,
     GUARD: _guard,
     "argmax argmin": _argmax,
+    "call_hi_primitive": _insertion_point,
     "reduce_sum": _sum,
     "cumsum": _running_sum,
 }

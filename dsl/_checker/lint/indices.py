@@ -62,6 +62,8 @@ def breach_of(bound: Bound) -> Fault | None:
 def _is_unmeant(bound: Bound) -> bool:
     """Whether the user chose the index, and gave no sign that it may be out of range."""
     node = bound.node
+    if bound.end in (index := as_given(bound.array)).shape and bound.end not in (1, 2) and mask_of(index):
+        return False  # `integer-mask` names the cause
     if bound.role is Role.INDEX:
         return True
     if node.call.caller is not Owner.USER or node.call.is_in_library:
