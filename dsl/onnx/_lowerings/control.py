@@ -28,7 +28,7 @@ from typeclasses import TensorTypeError
 
 _MOST_UNROLLED = 4
 """Loops this short are unrolled, which keeps what they compute from shapes known."""
-_FAULT = "an index is out of range, or a divisor is 0, in the body of {}"
+_FAULT = "a divisor is 0 or an index is out of range in the body of {}"
 Step = Callable[[Tensor, Sequence[Value], Sequence[Tensor]], tuple[Value, list[Value], list[Value]]]
 """From the count, the carried values and this step's slices, to the condition, the carried values and the items."""
 
