@@ -40,7 +40,7 @@ def types_of(value: Any) -> tuple[Any, ...] | None:
         elif cls is types.FunctionType:
             key.append(weakref.ref(leaf))  # two closures of one `def` are two families
         elif hasattr(cls, "aval") and isinstance(leaf, jax.Array):
-            aval = leaf.aval  # type: ignore[attr-defined]
+            aval = leaf.aval
             key += aval.shape, aval.dtype
         elif isinstance(leaf, type | np.dtype):
             key += cls, leaf
