@@ -1,5 +1,6 @@
 """Guards in compiled code: removing those that are proved, and muting those whose results `vmap` will discard."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -14,6 +15,7 @@ from dsl._core.guards import are_guards_on, guard_p, with_guards
 
 R = TypeVar("R")
 _BRANCHING = frozenset({"cond", "while"})
+_CHECKPOINTS = ("checkpoint", "remat2")
 
 
 def run_with_guards(compute: Callable[[], R]) -> tuple[R, list[Any] | None]:
@@ -78,7 +80,7 @@ def _run_if(is_taken: Any, jaxpr: Any, arguments: Sequence[Any], checked: list[A
         if equation.primitive is guard_p and checked is not None:
             checked.extend(bind(equation, operands))
             return checked[-1:]
-        bodies = _bodies(params) if name in ("jit", "scan", *_BRANCHING) else []
+        bodies = _bodies(params) if name in ("jit", "scan", *_BRANCHING, *_CHECKPOINTS) else []
         inside = [x.primitive.name for body in bodies for x in equations(body)]
         if guard_p.name not in inside or (is_taken is None and _BRANCHING.isdisjoint((name, *inside))):
             return bind(equation, operands)
@@ -89,6 +91,9 @@ def _run_if(is_taken: Any, jaxpr: Any, arguments: Sequence[Any], checked: list[A
             return list(lax.switch(which, runs))
         if name == "while" and not params["cond_jaxpr"].out_avals[0].shape:
             return _while(is_taken, and_taken, equation, operands)
+        if name in _CHECKPOINTS:
+            inner = functools.partial(_run_if, is_taken, callee_of(equation))
+            return list(jax.checkpoint(inner, prevent_cse=params["prevent_cse"], policy=params["policy"])(operands))
         if name == "scan":
             return _scan(is_taken, equation, operands)
         return _run_if(is_taken, callee_of(equation), operands) if name == "jit" else bind(equation, operands)

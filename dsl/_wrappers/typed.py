@@ -189,7 +189,7 @@ def _declared_result(signature: Signature, args: tuple[Any, ...], kwargs: dict[s
             signature.declared.types[RESULT], f"{name}(...)", names, binder, dtypes_of([*arguments.values()])
         )
     hold_to_bounds(name, binder, None)
-    result = filled(result, [*arguments.values()], f"{name} returns what it declares")
+    result = filled(result, [*arguments.values()], f"{name} runs and returns what it declares")
     if signature.has_bounds:
         signature.check_result(binder, result)
     return hold_to_bounds(name, binder, result, Role.PREMISE)

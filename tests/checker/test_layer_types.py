@@ -331,7 +331,7 @@ def test_callers_take_the_word_of_a_trusted_function():
 
     report = dsl.check(right)
 
-    assert (report.verdict, report.covers["assumed"]) == ("proved", ["on_host returns what it declares"])
+    assert (report.verdict, report.covers["assumed"]) == ("proved", ["on_host runs and returns what it declares"])
     assert (verdict(wrong), verdict(on_host)) == ("refuted", "skipped")
     assert right(dsl.tensor([[1.0, 3.0]])).tolist() == [[5]]
 

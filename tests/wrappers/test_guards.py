@@ -300,3 +300,13 @@ def test_a_sharded_function_raises_and_can_be_called_again():
     done = subprocess.run([sys.executable, "-c", SHARDED], env=environment, capture_output=True, text=True, check=False)
 
     assert done.returncode == 0, done.stderr
+
+
+def test_under_vmap_a_checkpoint_in_a_branch_that_is_not_taken_does_not_raise():
+    def square_at(x, i):
+        return dsl.cond(i < 3, dsl.checkpoint(lambda: x[i] ** 2), lambda: dsl.tensor(0.0))
+
+    def total(x, at):
+        return dsl.vmap(square_at, in_axes=(None, 0))(x, at).sum()
+
+    assert dsl.jit(dsl.grad(total))(dsl.tensor([1.0, 2.0, 3.0]), dsl.tensor([1, 5])).tolist() == [0, 4, 0]

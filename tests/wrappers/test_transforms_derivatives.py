@@ -291,3 +291,16 @@ def test_a_transposed_jacobian_is_refuted():
         return dsl.jacobian(project)(x, w)
 
     assert "[o d]" in dsl.check(wrong).diagnostics[0].message
+
+
+@pytest.mark.parametrize("value_of", [lambda f, x: dsl.value_and_grad(f)(x)[0], lambda f, x: dsl.vjp(f, x)[0]])
+def test_an_outer_derivative_passes_through_a_buffer(value_of):
+    @dsl.record
+    class Scale:
+        weight: Vector
+        gain: Annotated[Vector, dsl.buffer]
+
+    def squares(x):
+        return value_of(lambda scale: (scale.weight * scale.gain).sum(), Scale(x, x))
+
+    assert dsl.grad(squares)(dsl.tensor([1.0, 2.0, 3.0])).tolist() == [2, 4, 6]

@@ -13,6 +13,7 @@ from dsl._checker.plan.fitting import check_arguments, own_names
 from dsl._checker.plan.unknowns import Undetermined, dtypes_of, filled, value_of
 from dsl._compat.frames import Owner, library_of, owner_of
 from dsl._compat.symbolic import active_path
+from dsl._core.sizes import describe
 from dsl._signatures.binding import Binder, TypedCallable
 from dsl._signatures.namespace import Namespace
 from dsl._signatures.shapes import Axis
@@ -44,7 +45,7 @@ class CallablePlanner(ArrayPlanner):
 
         def build(inputs: Inputs) -> Any:
             held = {name: field(inputs) for name, field in (builds | fields).items()}
-            return StandIn(_Declared(methods, path, names, self._bindings(inputs), tuple(held)), held)
+            return StandIn(_Declared(methods, path, names, self._bindings(inputs), held), held)
 
         return build
 
@@ -72,9 +73,14 @@ class _Declared:
     """What a stand-in knows of itself. It is static, and compared by identity."""
 
     def __init__(
-        self, methods: Mapping[str, Type], path: str, names: Namespace, known: Binder, fields: tuple[str, ...]
+        self, methods: Mapping[str, Type], path: str, names: Namespace, known: Binder, held: dict[str, Any]
     ) -> None:
-        self.methods, self.path, self.names, self.known, self.fields = methods, path, names, known, fields
+        self.methods, self.path, self.names, self.known, self.fields = methods, path, names, known, tuple(held)
+        self.weights = _types_of_weights(held)
+
+
+def _types_of_weights(fields: Mapping[str, Any]) -> list[str]:
+    return [describe(fields[name]) for name in ("_matrix", "_vector")]
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -120,6 +126,8 @@ class StandIn:
         def call(this: Any, /, *args: Any, **kwargs: Any) -> Any:
             if not isinstance(type_, CallableType):
                 raise Undetermined(f"the annotations of `{path}` do not give the shapes of its result")
+            if (symbolic := active_path()) is not None and _types_of_weights(vars(this)) != declared.weights:
+                symbolic.give_up(f"`{declared.path}` is called after its weights were stacked, cast or taken out")
             binder = check_arguments(TypedCallable(type_, this, path, declared.names), declared.known, args, kwargs)
             result = value_of(type_.result, f"{path}(...)", declared.names, binder, dtypes_of((args, kwargs)))
             return filled(result, (this, args, kwargs))

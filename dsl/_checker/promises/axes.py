@@ -22,7 +22,7 @@ class Claim(NamedTuple):
         return [axis for axis, size in enumerate(shape) if size == self.dimension]
 
     def ends(self, graph: Graph, case: Case, results: Sequence[Declaration]) -> tuple[dict[Node, list[int]], Ends]:
-        """The arguments and the results that have the dimension. Those of `dsl.like` are told by their sizes."""
+        """The arguments and the results that have the dimension. Where no type names an axis, its size tells."""
         sources = [(node, self.axes(shape)) for node, (shape, _) in zip(graph.nodes, case.arrays, strict=False)]
         targets = [(node, self.axes(x.shape)) for node, x in zip(graph.results, results, strict=False)]
         length, declared = next(node.shape[axes[0]] for node, axes in sources if axes), dict(targets)
@@ -31,7 +31,8 @@ class Claim(NamedTuple):
             return [(node, [axis for axis, size in enumerate(node.shape) if size == length]) for node in nodes]
 
         sources += by_size(node for node in graph.nodes if node.name == "pure_callback" and not node.inputs)
-        targets += by_size(node for node in graph.results if node not in declared)
+        unnamed = (node for node, x in zip(graph.results, results, strict=False) if None in x.shape)
+        targets += by_size((*unnamed, *(node for node in graph.results if node not in declared)))
         return {node: axes for node, axes in sources if axes}, [(node, axes) for node, axes in targets if axes]
 
     def is_idle(self, case: Case, results: Sequence[Declaration]) -> bool:

@@ -158,6 +158,8 @@ def _compare_reshapes(subject: Subject, case: Case, result: Trace, path: Symboli
     try:
         for equation in equations(result.jaxpr) if result.jaxpr else ():
             subject.equations += 1
+            if equation.primitive.name == "custom_lin" and path:  # JAX raises only when it comes to run this
+                path.give_up("a `custom_vjp` function is differentiated in forward mode, which it has no rule for")
             if equation.primitive.name == "name" and equation.params["name"].startswith(ASSUMED):
                 result.assumed.append(equation.params["name"].removeprefix(ASSUMED))
             if equation.primitive.name == "reshape" and not result.error:

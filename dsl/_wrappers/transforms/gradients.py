@@ -121,11 +121,10 @@ def require_positional(name: str, original: Original, positions: list[int], args
 
 
 def with_buffers_frozen(parts: Parts, arrays: list[Any]) -> Any:
-    """The value with new arrays for its floating leaves. No derivative passes through those that are buffers."""
+    """The value with new arrays for its floating leaves. A buffer keeps its own, for outer derivatives alone."""
     leaves = (leaf for leaf in flatten(parts.value)[0] if is_inexact(leaf.value))
-    return parts.rebuild(
-        jax.lax.stop_gradient(x) if leaf.is_buffer else x for leaf, x in zip(leaves, arrays, strict=True)
-    )
+    triples = zip(leaves, parts.arrays, arrays, strict=True)
+    return parts.rebuild(own if leaf.is_buffer else new for leaf, own, new in triples)
 
 
 def is_inexact(leaf: Any) -> bool:

@@ -1,0 +1,53 @@
+"""Wrong programs whose types say less than a proof needs: none may be proved."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import pytest
+from jaxtyping import Float
+
+import dsl
+from dsl import Tensor
+from tests.checker.support import verdict
+
+Vector = Float[Tensor, "n"]
+
+
+@pytest.mark.parametrize("annotation", [Annotated[Tensor, dsl.like("x")], Tensor, Float[Tensor, "_"]])
+def test_a_promise_holds_for_a_result_whose_axis_has_no_name(annotation):
+    def with_second(second):
+        @dsl.typed(causal="n")
+        def both(x: Vector) -> tuple[Vector, annotation]:
+            return x, second(x)
+
+        return both
+
+    assert [verdict(with_second(f)) for f in (dsl.cumulative_sum, dsl.flip)] == ["proved", "tested"]
+
+
+@dsl.record
+class Net:
+    layer: Callable[[Vector], Vector]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda m: dsl.tree.stack([m, m]), lambda m: dsl.tree.partition(m)[1], lambda m: dsl.tree.cast(m, dsl.bf16)],
+)
+def test_a_callable_need_not_fit_once_its_weights_have_other_types(change):
+    def apply(net: Net, x: Vector) -> Vector:
+        return change(net).layer(x)
+
+    assert "after its weights" in dsl.check(apply).reason
+
+
+def test_a_custom_vjp_has_no_forward_mode():
+    same = dsl.custom_vjp(lambda x: x)
+    same.defvjp(lambda x: (x, None), lambda _, slope: (slope,))
+
+    def forward(x: Vector) -> Vector:
+        return dsl.jvp(same, (x,), (x,))[1]
+
+    with pytest.raises(TypeError, match="forward-mode"):
+        forward(dsl.ones(2))
+    assert verdict(forward) == "tested"
