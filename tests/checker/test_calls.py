@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 import dsl
 from dsl import Tensor, nn
@@ -194,6 +194,14 @@ def test_beside_an_untyped_argument_a_fault_is_one_warning_and_the_call_runs(dec
         results = [reduce({"gain": jnp.float32(2)}, jnp.ones((n, n))).tolist() for n in (1, 2)]
 
     assert (results, len(caught)) == ([[2], [4, 4]], 1)
+
+
+def test_an_int_that_jit_traces_stays_an_int():
+    @dsl.jit
+    def scale(x: Int[Tensor, "n"], gain: Int[Tensor, ""] | float) -> Int[Tensor, "n"]:
+        return x * gain
+
+    assert scale(dsl.arange(2), 3).tolist() == [0, 3]
 
 
 def test_two_closures_of_one_def_are_two_families():

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Annotated
 
 import pytest
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 import dsl
 from dsl import Tensor
-from tests.checker.support import verdict
+from tests.checker.support import error_of, verdict
 
 Vector = Float[Tensor, "n"]
 
@@ -51,3 +51,10 @@ def test_a_custom_vjp_has_no_forward_mode():
     with pytest.raises(TypeError, match="forward-mode"):
         forward(dsl.ones(2))
     assert verdict(forward) == "tested"
+
+
+def test_no_index_fits_an_empty_axis():
+    def later(x: Vector, at: Int[Tensor, "k"]) -> Float[Tensor, "k"]:
+        return dsl.take(x[1:], at, axis=0)
+
+    assert error_of(later).counterexample["n"] == 1

@@ -151,7 +151,7 @@ class _Planner:
 
     def _plan_float(self, value: Any, path: str) -> Build:
         case, is_traced = self._case, isinstance(value, jax.core.Tracer)
-        if is_traced and not jax.typeof(value).weak_type:
+        if is_traced and not (jax.typeof(value).weak_type and value.dtype.kind == "f"):
             return self._plan_plain(value)
         case.floats[path] = case.numbers[path] = _SOME_FLOAT if is_traced else value
         case.traced += (path,) if is_traced else ()

@@ -51,6 +51,8 @@ def read_positions(name: str, positions: Any, x: Any, axis: int, mode: Mode = No
     """An integer array of positions on an axis of `x`, in a signed type in which JAX can index with it."""
     size = x.shape[axis]
     if mode or not is_known(positions):
+        if not mode and size == 0 and positions.size != 0:  # no values would do, so a proof must see it
+            raise IndexError(f"{name} got an index for axis {axis} of {describe(x)}, which is empty")
         where = f" for axis {axis} of {describe(x)}, whose size is `{size}`"
         positions = guarded(positions, -size, size, f"{name} got index ", where, mode)
         return clipped(signed(name, positions, size), -size, size) if mode == "clip" else signed(name, positions, size)
