@@ -48,6 +48,8 @@ def _scan(code: CodeType, is_users: bool, has_floats: bool) -> tuple[str, int] |
     if _is_generated(code):
         return None
     steps = steps_of(code)
+    # A record's check of its fields may pass over a float that is traced: it computes no result.
+    tested_types = _FLOATS - {"Array"} if code.co_name == "__post_init__" else _FLOATS
     for index, (kind, argument, offset, _) in enumerate(steps):
         name = argument if kind in ("global", "attribute") else None
         is_bare_except = kind == "handler" and steps[index + 1].kind == "drop"
@@ -56,14 +58,15 @@ def _scan(code: CodeType, is_users: bool, has_floats: bool) -> tuple[str, int] |
         may_matter = is_users or not _NUMBERS.isdisjoint(code.co_names)
         if (kind, name) == ("global", "type") and may_matter and not _is_harmless_type(code, steps[index + 1 :]):
             return "`type` would tell a symbolic size from an int; use `isinstance`", offset
-        if kind == "is" and is_users and not _is_named_object(steps[:index]):
+        may_be_data = kind == "is" and ("shape" in code.co_names or steps[index - 1].kind in ("local", "[]"))
+        if may_be_data and is_users and not _is_named_object(steps[:index]):
             return "`is` would tell apart sizes or arrays that a call may share; use `==` for sizes", offset
         if is_users and name in ("Tracer", "is_concrete"):
             return "the code asks whether it is being traced", offset
         if is_users and name in ("is_symbolic_dim", "is_constant_dim"):
             return "the code asks whether a size is symbolic", offset
         is_type_test = name in ("isinstance", "isscalar", "is_array") or kind == "match"
-        if has_floats and is_type_test and not _FLOATS.isdisjoint(code.co_names):
+        if has_floats and is_type_test and not tested_types.isdisjoint(code.co_names):
             return "a test for a number's type would not take an unknown float for a float", offset
     return None
 

@@ -193,8 +193,8 @@ DELIBERATE = {
     "hash": ("u32: n", lambda x: f32((h := (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B) + 1) - (h << 3)) / 2.0**32),
     "lengths": ("u32: n", lambda offsets: jnp.diff(offsets).mean()),
     "random numbers": (
-        "key",
-        lambda k: (jax.random.randint(k, (3,), 0, 200, "uint8") / 2, jax.random.normal(k, (3,), "float16")),
+        "key, key",
+        lambda k, j: (jax.random.randint(k, (3,), 0, 200, "uint8") / 2, jax.random.normal(j, (3,), "float16")),
     ),
     "bits": ("bool: n", lambda m: f32(jnp.unpackbits(jnp.packbits(m)))),
     "floor division": ("i8: n, i8: n", lambda a, b: (f32(a // b), f32(a % b))),
