@@ -1,4 +1,4 @@
-"""Wrong programs whose types say less than a proof needs: none may be proved."""
+"""Values of which the types say little: `like` results, callables, custom rules and traced indices."""
 
 from collections.abc import Callable
 from typing import Annotated
@@ -58,3 +58,16 @@ def test_no_index_fits_an_empty_axis():
         return dsl.take(x[1:], at, axis=0)
 
     assert error_of(later).counterexample["n"] == 1
+
+
+def test_a_layer_in_a_callable_field_is_loaded_by_its_classes_name_if_no_other_has_it(tmp_path):
+    @dsl.record
+    class OneOfAKind:
+        gain: Float[Tensor, ""]
+
+        def __call__(self, x):
+            return x * self.gain
+
+    dsl.io.save(tmp_path / "net.safetensors", Net(OneOfAKind(dsl.tensor(3.0))))
+
+    assert dsl.io.load(tmp_path / "net.safetensors", Net).layer(dsl.ones(2)).tolist() == [3, 3]

@@ -97,7 +97,6 @@ def test_a_record_in_a_callable_field_is_data_and_a_function_is_static(tmp_path)
 
     assert dsl.grad(lambda m: m(x).sum())(model).layer.layer.bias.tolist() == [2, 2, 2]
     assert dsl.io.load(tmp_path / "model.safetensors", jax.eval_shape(lambda: model))(x).equals(model(x))
-    assert dsl.io.load(tmp_path / "model.safetensors", Residual)(x).equals(model(x))
     assert jax.tree.leaves(Residual(dsl.relu)) == []
     assert dsl.jit(lambda m: m)(Residual(dsl.relu)).layer is dsl.relu
     assert dsl.jit(Residual(dsl.relu))(x).equals(x * 2)
