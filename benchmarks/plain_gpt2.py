@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
@@ -66,7 +66,9 @@ def step(weights, ids, heads, attention=None):
 
 
 @dsl.jit(where="seq <= context", donate="model")
-def typed_step(model: GPT2[T], ids: Int32[Tensor, "batch seq+1"]) -> tuple[GPT2[T], Float32[Tensor, "d"]]:
+def typed_step(
+    model: GPT2[T], ids: Annotated[Int32[Tensor, "batch seq+1"], dsl.within("vocab")]
+) -> tuple[GPT2[T], Float32[Tensor, "d"]]:
     gradient = dsl.grad(gpt2.loss)(model, ids)
     return descend(model, gradient), gradient.blocks[0].attention_norm.weight.astype(dsl.f32)
 

@@ -160,6 +160,9 @@ class OnePath:
     def value(self, size):
         return evaluate(parse(native_text(size).replace("^", "**")), {f"n{i}": max(i, 1) for i in self.sample.values()})
 
+    def is_bounded(self, size, of_arrays):
+        return True
+
     def holds_at_sample(self, size, relation):
         return self.value(size) == 0 if relation == "==" else self.value(size) >= 0
 

@@ -36,7 +36,7 @@ def test_an_export_gives_the_values_of_a_program_compiled_for_each_size(expressi
     exported = dsl.export(function, platforms="cpu")
 
     for shape in [(1, 1), (2, 5), (7, 2)]:
-        expected = dsl.jit(function, prove=False)(dsl.tensor(data(*shape)))
+        expected = jax.jit(function)(dsl.tensor(data(*shape)))  # like an export, it checks no index
         for found, wanted in zip(exported.call(data(*shape)), jax.tree.leaves(expected), strict=True):
             assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
             close(np.asarray(found), wanted)

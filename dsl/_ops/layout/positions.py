@@ -9,6 +9,7 @@ from jax import lax
 
 from dsl._core.guards import Demand, Role, guard
 from dsl._core.precision import exactly
+from dsl._core.proof import state
 from dsl._core.sizes import describe
 from dsl._ops.tensor import Tensor
 
@@ -51,9 +52,9 @@ def read_positions(name: str, positions: Any, x: Any, axis: int, mode: Mode = No
     """An integer array of positions on an axis of `x`, in a signed type in which JAX can index with it."""
     size = x.shape[axis]
     if mode or not is_known(positions):
-        if not mode and size == 0 and positions.size != 0:  # no values would do, so a proof must see it
-            raise IndexError(f"{name} got an index for axis {axis} of {describe(x)}, which is empty")
         where = f" for axis {axis} of {describe(x)}, whose size is `{size}`"
+        if state.checking and not mode and size == 0 and positions.size != 0:  # no values would do
+            raise IndexError(f"{name} got an index{where}")
         positions = guarded(positions, -size, size, f"{name} got index ", where, mode)
         return clipped(signed(name, positions, size), -size, size) if mode == "clip" else signed(name, positions, size)
     known = np.asarray(positions)
