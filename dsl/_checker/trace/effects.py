@@ -65,8 +65,10 @@ def _parts_of(value: Any) -> Any:
         return value
     if isinstance(value, CellType):
         return [value.cell_contents]
-    is_of_python = type(value).__module__ in ("threading", "queue", "logging")  # these have their own locks
-    return None if is_of_python or not type(value).__dictoffset__ else vars(value)
+    if type(value).__module__ not in ("threading", "queue", "logging"):  # these have their own locks
+        with contextlib.suppress(AttributeError):
+            return object.__getattribute__(value, "__dict__")  # past a `__getattr__`, which may compute anything
+    return None
 
 
 def _saved(holder: Any) -> Callable[[], object]:
