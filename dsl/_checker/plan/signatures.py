@@ -176,7 +176,7 @@ class Planner(InstancePlanner):
             case OtherType(annotation, str(cause)):
                 raise CannotBuild(f"the annotation of `{path}` cannot be evaluated ({cause})")
             case OtherType(annotation) if annotation is Any:
-                raise CannotBuild(f"`{path}` has no type; annotate it, or give it a default")
+                raise CannotBuild(f"`{path}` has no type; annotate it, or check a call, as in `dsl.check(fn, *args)`")
             case OtherType(annotation) if typing.get_origin(annotation) in (typing.Union, types.UnionType):
                 like = 'as in `Annotated[..., dsl.like("model", through=optimizer.init)]`'
                 raise CannotBuild(f"`{path}` may be any tree of arrays; say which, {like}, or check a call")
