@@ -33,12 +33,11 @@ from dsl._checker.trace.tracing import trace
 from dsl._checker.verdict import Decision, decide, decide_indices, is_settled, rests_on_a_guess
 from dsl._compat.frames import Site
 from dsl._signatures.signature import Signature
-from typeclasses import TensorTypeError
 
 
 def check_signature(signature: Signature, ignored: Collection[str] = ()) -> Report:
     check = Check(signature)
-    return check.report(lambda: plan_signature(signature, check.subject.reach, check.evidence), ignored)
+    return check.report(check.decide(lambda: plan_signature(signature, check.subject.reach, check.evidence)), ignored)
 
 
 def check_call(signature: Signature, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Report:
@@ -46,7 +45,8 @@ def check_call(signature: Signature, args: tuple[Any, ...], kwargs: Mapping[str,
         case = plan_call(signature, args, kwargs)
     except CannotBuild as error:
         return Report(signature.name, *definition_of(signature.body.__code__)[:2], "skipped", str(error))
-    return Check(signature, case).report(lambda: [case])
+    check = Check(signature, case)
+    return check.report(check.decide(lambda: [case]))
 
 
 class Check:
@@ -97,17 +97,14 @@ class Check:
             return dataclasses.replace(error, notes=("no sizes get past the assertions", *error.notes[:1]))
         return error
 
-    def may_be_an_artefact(self, decision: Decision) -> bool:
-        """Whether an error that is not ours shows at the call's own sizes, so that running the call would settle it."""
+    def fails_as_called(self, decision: Decision) -> bool:
+        """Whether the failure shows at the call's own sizes too, so that running the call would settle it."""
         if decision.refuted_by is None:
             return False
         case, failure = decision.refuted_by
-        if case.call is None or issubclass(failure.error.cls, TensorTypeError):
-            return False
-        return failure.error.is_like(trace(self.subject, case, case.call.sizes).error)
+        return case.call is not None and failure.error.is_like(trace(self.subject, case, case.call.sizes).error)
 
-    def report(self, plan: Callable[[], Iterable[Case]], ignored: Collection[str] = ()) -> Report:
-        decision = self.decide(plan)
+    def report(self, decision: Decision, ignored: Collection[str] = ()) -> Report:
         verdict, reason, error = decision.verdict, decision.reason, self.error(decision)
         for warning in unknown_codes(self.subject.reach.codes, [error.code] if error else []):
             self._warn(warning)

@@ -6,12 +6,13 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from dsl._checker.case import CannotBuild, Case
+from dsl._checker.case import Call, CannotBuild, Case
 from dsl._checker.driver import Check
 from dsl._checker.plan.values import plan_call
 from dsl._checker.report.diagnostics import Diagnostic
 from dsl._checker.report.places import is_ignored
 from dsl._checker.report.render import render_details
+from dsl._checker.verdict import Decision
 from dsl._signatures.signature import Signature
 from typeclasses import DTypeError, ShapeError, TensorTypeError
 
@@ -54,14 +55,27 @@ class Families:
         self._calls_read += 1
         return error
 
+    def admit(self, case: Case) -> bool:
+        """Count a call's family as known. False if it was so already, or if there are too many."""
+        assert case.call is not None
+        if is_new := self._find(case.call) is None and self._has_room(case.call):
+            self._known.append(_Family(case.call.structure, case.call.particulars, {}, None))
+        return is_new
+
+    def _find(self, call: Call) -> _Family | None:
+        alike = (f for f in self._known if f.structure == call.structure and f.particulars == call.particulars)
+        return next((family for family in alike if family.held.items() <= call.sizes.items()), None)
+
+    def _has_room(self, call: Call) -> bool:
+        alike = sum(family.structure == call.structure for family in self._known)
+        return len(self._known) < _PROOFS and alike < _PROOFS_OF_A_STRUCTURE
+
     def _prove(self, signature: Signature, case: Case) -> Diagnostic | None:
         call = case.call
         assert call is not None
-        alike = [family for family in self._known if family.structure == call.structure]
-        for family in alike:
-            if family.particulars == call.particulars and family.held.items() <= call.sizes.items():
-                return family.error
-        if len(alike) >= _PROOFS_OF_A_STRUCTURE:
+        if (family := self._find(call)) is not None:
+            return family.error
+        if not self._has_room(call):
             return None
         check = Check(signature, case, is_thorough=False)
         decision = check.decide(lambda: [case])
@@ -73,11 +87,16 @@ class Families:
             text = "\n".join((error.message, *render_details(error), note))
             warnings.warn_explicit(text, TensorTypeWarning, error.file, error.line)
             error = None
-        elif error is not None and not check.may_be_an_artefact(decision):
+        elif error is not None and (_is_ours(decision) or not check.fails_as_called(decision)):
             raise as_error(error)  # and again at the next call, as what the body calls may have been mended by then
         held = {name: call.sizes[name] for attempts in check.evidence.cases for name in attempts[-1].case.held}
         self._known.append(_Family(call.structure, call.particulars, held, error))
         return error
+
+
+def _is_ours(decision: Decision) -> bool:
+    """Whether the error is one of the language's own, and so no artefact of tracing."""
+    return decision.refuted_by is not None and issubclass(decision.refuted_by[1].error.cls, TensorTypeError)
 
 
 def as_error(diagnostic: Diagnostic) -> TensorTypeError:

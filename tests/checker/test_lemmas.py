@@ -19,7 +19,7 @@ traces = []
 def prove(function):
     """As a first call does. `dsl.check` traces the usual case whole, for the warnings."""
     check = Check(signature := find_contract(function).signature(), is_thorough=False)
-    return check.report(lambda: plan_signature(signature, check.subject.reach, check.evidence))
+    return check.report(check.decide(lambda: plan_signature(signature, check.subject.reach, check.evidence)))
 
 
 @dsl.typed(where="n % 2 == 0, n <= m", prove=False)
