@@ -13,6 +13,7 @@ from dsl._checker.case import CannotBuild, Case
 from dsl._checker.ir.sizing import Sizing
 from dsl._checker.plan.enumerating import cases_of
 from dsl._checker.reach import reach_of
+from dsl._checker.report.inferred import Inferred
 from dsl._checker.report.places import column_of
 from dsl._checker.trace.deadline import TimedOut
 from dsl._checker.trace.exploring import MAX_PATHS, start_path
@@ -25,15 +26,6 @@ from dsl._sizes.solver import Undecided
 from typeclasses._elements import dtype_name
 
 _ITEMS_SHOWN = 4
-
-
-class Inferred(NamedTuple):
-    line: int
-    start: int
-    end: int
-    """The columns of the name, or of `return`, in characters."""
-    name: str
-    type: str
 
 
 class _Target(NamedTuple):

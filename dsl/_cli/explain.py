@@ -6,8 +6,8 @@ import itertools
 import linecache
 from pathlib import Path
 
-from dsl._checker.inferring import Inferred
 from dsl._checker.report.diagnostics import Report
+from dsl._checker.report.inferred import Inferred
 from dsl._checker.report.render import paint, printable, render_report, short_path
 from dsl._cli.errors import UsageError
 from dsl._cli.formats import wants_colour

@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+import dsl
 from dsl._checker.report.render import printable
 from dsl._cli.errors import UsageError
 
@@ -17,7 +18,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="dsl", description="Prove the shapes and dtypes of tensor programs.")
     parser.add_argument("--version", action="store_true", help="print the version")
     commands = parser.add_subparsers(metavar="COMMAND")
-    for name in _COMMANDS:
+    first = next(iter(sys.argv[1:] if argv is None else argv), None)
+    dsl._load_names()
+    for name in [first] if first in _COMMANDS else _COMMANDS:
         module = importlib.import_module(f"dsl._cli.{name}")
         summary = (module.__doc__ or "").partition("\n")[0]
         command = commands.add_parser(name, help=summary, description=summary)

@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 import jax
 
-from dsl._checker.inferring import Inferred, infer
+from dsl._checker.inferring import infer
 from dsl._checker.report.diagnostics import Report
+from dsl._checker.report.inferred import Inferred
 from dsl._checker.report.places import definition_of
 from dsl._checker.trace import deadline
 from dsl._cli.collecting import collect

@@ -13,8 +13,8 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any, Self
 
-from dsl._checker.inferring import Inferred
 from dsl._checker.report.diagnostics import Report
+from dsl._checker.report.inferred import Inferred
 from dsl._cli.errors import ImportFailed
 from dsl._cli.serving import Function, Service, serve
 from dsl._cli.settings import Settings

@@ -13,6 +13,8 @@ import jaxlib
 import opt_einsum
 
 import typeclasses
+from dsl._compat.installed import PACKAGE
+from dsl._compat.installed import is_installed as is_installed
 
 
 class Owner(enum.Enum):
@@ -33,11 +35,10 @@ def _folder(file: str | None) -> str:
     return os.path.dirname(file or "") + os.sep
 
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _FOLDERS = (
-    (_PACKAGE + "nn" + os.sep, Owner.USER),  # written in the language, like any user's library
-    (os.path.join(_PACKAGE, "_compat", "indexing.py"), Owner.JAX),  # it stands in for one of JAX's functions
-    (_PACKAGE, Owner.LANGUAGE),
+    (PACKAGE + "nn" + os.sep, Owner.USER),  # written in the language, like any user's library
+    (os.path.join(PACKAGE, "_compat", "indexing.py"), Owner.JAX),  # it stands in for one of JAX's functions
+    (PACKAGE, Owner.LANGUAGE),
     (_folder(typeclasses.__file__), Owner.LANGUAGE),
     (_folder(jax.__file__), Owner.JAX),
     (_folder(jaxlib.__file__), Owner.JAX),
@@ -57,11 +58,6 @@ def owner_of(filename: str) -> Owner:
     if filename.startswith(_folder(os.__file__)) and not is_installed(filename):
         return Owner.PYTHON
     return Owner.USER
-
-
-def is_installed(filename: str) -> bool:
-    """Whether a file belongs to an installed library, which the user is unlikely to be editing. For messages only."""
-    return "site-packages" in filename or "dist-packages" in filename or filename.startswith(_PACKAGE)
 
 
 def is_own(filename: str, home: str) -> bool:

@@ -9,7 +9,7 @@ from types import CodeType
 
 from dsl._checker.report.diagnostics import Diagnostic
 from dsl._checker.report.places import ignored_codes
-from dsl._compat.frames import is_installed
+from dsl._compat.installed import is_installed
 
 _ERRORS = """
 annotation argument-dtype argument-shape argument-type assertion axis branch-dtype branch-shape branch-type broadcast

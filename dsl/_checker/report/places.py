@@ -6,11 +6,13 @@ import os
 import re
 from collections.abc import Collection
 from types import CodeType
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from dsl._checker.report.diagnostics import Diagnostic
 from dsl._checker.report.render import cell_place
-from dsl._compat.frames import Site
+
+if TYPE_CHECKING:  # it imports JAX, which a report from the cache does without
+    from dsl._compat.frames import Site
 
 _IGNORE = re.compile(r"#\s*dsl:\s*ignore\s*\[([^\]]*)\]")
 _DEFINITION = re.compile(r"\s*(async\s+)?def\s")
@@ -47,7 +49,7 @@ def ignored_codes(line: str) -> list[str]:
     return [name.strip() for names in _IGNORE.findall(line) for name in names.split(",") if name.strip()]
 
 
-def place_of(site: Site) -> Place:
+def place_of(site: "Site") -> Place:
     file = site.code.co_filename
     line, last, start, end = next(itertools.islice(site.code.co_positions(), site.lasti // 2, None))
     if line is None or last is None or start is None or end is None:

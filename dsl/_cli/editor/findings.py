@@ -8,8 +8,8 @@ from pathlib import Path
 from lsprotocol import types
 from pygls.workspace import PositionCodec
 
-from dsl._checker.inferring import Inferred
 from dsl._checker.report.diagnostics import Diagnostic, Report
+from dsl._checker.report.inferred import Inferred
 from dsl._checker.report.render import render_verdict
 from dsl._cli.editor.text import Lines, Placer
 
