@@ -24,16 +24,31 @@ def test_the_code_of_a_page_runs_and_its_links_lead_somewhere(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-def test_the_two_sides_of_the_cheat_sheet_agree():
-    arrays = {"x": jnp.linspace(-1, 2, 12).reshape(3, 4), "v": jnp.float32([3, 1, 4, 2]), "i": jnp.int32([2, 0, 3])}
-    names = {"jax": jax, "jnp": jnp, "np": np, "dsl": dsl, "key": jax.random.key(0)}
-    tensors = {name: dsl.tensor(array) for name, array in arrays.items()}
+ARRAYS = {
+    "x": np.linspace(-1, 2, 12, dtype=np.float32).reshape(3, 4),
+    "v": np.float32([3, 1, 4, 2]),
+    "i": np.int32([2, 0, 3]),
+}
 
-    for theirs, ours in rows(ROOT / "docs" / "cheatsheet.md"):
-        actual, expected = (np.asarray(eval(*side)) for side in ((ours, names | tensors), (theirs, names | arrays)))
+
+def assert_both_sides_agree(page, names, convert):
+    sides = [names | {name: make(array) for name, array in ARRAYS.items()} for make in (convert, dsl.tensor)]
+
+    for theirs, ours in rows(ROOT / "docs" / page):
+        expected, actual = (np.asarray(eval(*side)) for side in zip((theirs, ours), sides, strict=True))
 
         assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), ours
         np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol=1e-5, atol=1e-6, err_msg=ours)
+
+
+def test_the_two_sides_of_the_cheat_sheet_agree():
+    names = {"jax": jax, "jnp": jnp, "np": np, "dsl": dsl, "key": jax.random.key(0)}
+    assert_both_sides_agree("cheatsheet.md", names, jnp.asarray)
+
+
+def test_the_two_sides_of_the_table_for_pytorch_agree():
+    torch = pytest.importorskip("torch")
+    assert_both_sides_agree("pytorch.md", {"torch": torch, "F": torch.nn.functional, "dsl": dsl}, torch.tensor)
 
 
 def test_each_error_has_an_example_that_raises_it_and_a_repair_that_runs():
