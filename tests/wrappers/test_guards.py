@@ -39,6 +39,7 @@ USES = {
     "scatter": lambda x, i, **mode: dsl.scatter(x, i, 7.0, combine="add", **mode),
     "set": lambda x, i, **mode: x.set(i, 7.0, **mode),
     "one_hot": lambda x, i, **mode: dsl.one_hot(i, 4, **mode),
+    "cross_entropy": lambda x, i, **mode: dsl.cross_entropy(x.T[:2], i, **mode),
     "segment_sum": lambda x, i, **mode: dsl.segment_sum(x[:2], i, 4, **mode),
     "dynamic_slice": lambda x, i, **mode: dsl.dynamic_slice(x, i[1], 1, axis=0, **mode),
     "dynamic_update_slice": lambda x, i, **mode: dsl.dynamic_update_slice(x, -x[:1], i[1], axis=0, **mode),
@@ -132,6 +133,10 @@ def walk(x, i):
     return dsl.while_loop(lambda s: s[0] < 4, lambda s: (s[0] + 1, s[1] + x[s[0], 0]), (i, 0.0))[1]
 
 
+def walk_in_plain_jax(x, i):
+    return jax.lax.while_loop(lambda s: s[0].array < 4, lambda s: (s[0] + 1, s[1] + x[s[0], 0]), (i, x[0, 0]))[1]
+
+
 def in_plain_jax(x, i):
     return dsl.tensor(jax.lax.cond(i.array < 4, lambda: total(x, i).array, lambda: -1.0))
 
@@ -141,7 +146,15 @@ def in_plain_jax(x, i):
     [
         (safely, [12, -1]),
         (dsl.jit(in_plain_jax), [12, -1]),
+        (in_plain_jax, [12, -1]),
         (walk, [18, 0]),
+        (walk_in_plain_jax, [18, 0]),
+        (
+            lambda x, i: dsl.cond(
+                i < 4, lambda: dsl.vmap(lambda j: walk(x, j))(dsl.where(i < 4, i, -i)[None])[0], lambda: 0.0
+            ),
+            [18, 0],
+        ),
         (lambda x, i: dsl.fori_loop(i, 4, lambda j, c: c + x[j, 0], 0.0), [18, 0]),
         (lambda x, i: dsl.switch(i // 4, [lambda: total(x, i), lambda: x[0, 0] - 1]), [12, -1]),
     ],
@@ -153,6 +166,46 @@ def test_under_vmap_a_branch_that_is_not_taken_does_not_raise(function, expected
     assert mapped(dsl.tensor(X), index(1, 9)).tolist() == expected
     with pytest.raises(IndexError):
         mapped(dsl.tensor(X), index(-9, 9))
+
+
+@jax.custom_vjp
+def with_backward_rule(x, i):
+    return x.sum()
+
+
+with_backward_rule.defvjp(
+    lambda x, i: (x.sum(), (x, i)),
+    lambda kept, g: (jnp.full(3, g * dsl.tensor(kept[0])[dsl.tensor(kept[1])].array), None),
+)
+
+
+@jax.custom_jvp
+def with_forward_rule(x, i):
+    return x.sum()
+
+
+with_forward_rule.defjvp(
+    lambda at, by: (with_forward_rule(*at), by[0].sum() * dsl.tensor(at[0])[dsl.tensor(at[1])].array)
+)
+
+
+@pytest.mark.parametrize("function", [with_backward_rule, with_forward_rule])
+@pytest.mark.parametrize("is_mapped_first", [True, False])
+def test_under_vmap_the_rule_for_a_derivative_raises_only_in_a_branch_that_is_taken(function, is_mapped_first):
+    def safe(x, i):
+        return jax.lax.cond(i < 3, function, lambda x, i: 0.0, x, i)
+
+    @dsl.jit
+    def gradient(x, at):
+        if is_mapped_first:
+            return jax.grad(lambda x: jax.vmap(safe, (None, 0))(x, at).sum())(x)
+        return jax.vmap(jax.grad(safe), (None, 0))(x, at).sum(0)
+
+    x = jnp.array([1.0, 2.0, 3.0])
+    assert gradient(x, jnp.array([1, 2])).tolist() == [5, 5, 5]
+    assert gradient(x, jnp.array([1, 7])).shape == (3,)
+    with pytest.raises(IndexError, match="got index -7"):
+        gradient(x, jnp.array([1, -7]))
 
 
 TWINS = {
@@ -273,6 +326,35 @@ def test_an_export_has_no_check():
 
     assert np.isnan(raw.call(X, np.array([9], np.int32))).all()
     assert "callback" not in dsl.export(read).mlir_module()
+
+
+def windows(x, i):
+    moved = dsl.dynamic_update_slice(x, dsl.dynamic_slice(x, i[0], 2, axis=0) ** 2, i[1], axis=0)
+    return dsl.where(moved == moved, moved, 0.0)
+
+
+UNGUARDED = {
+    "windows": windows,
+    "their gradient": dsl.grad(lambda x, i: (dsl.dynamic_update_slice(x, x[:2] * 3, i[0], axis=0) * x).sum()),
+    "mapped": lambda x, i: dsl.vmap(lambda one: dsl.dynamic_slice(x, one, 2, axis=0))(i),
+    "division": lambda x, i: dsl.stack([7 // (i - 3), 7 % (i - 3)]),
+    "a read that a bound proves": lambda x, i: embed(x, i + 1),
+}
+
+
+@pytest.mark.parametrize("name", UNGUARDED)
+def test_jaxs_own_export_does_what_a_bare_jit_does(name):
+    compiled, i = dsl.jit(lambda x, i: UNGUARDED[name](x, i), prove=False), np.array([3, 1], np.int32)
+
+    exported = jax.export.export(jax.jit(lambda x, i: compiled(dsl.tensor(x), dsl.tensor(i)).array))(X, i)
+
+    if name == "their gradient":  # of rows 0 to 2 squared, and of 3 * row 0 * row 3
+        expected = np.concatenate([2 * X[:1] + 3 * X[3:], 2 * X[1:3], 3 * X[:1]])
+    elif name == "a read that a bound proves":
+        expected = [[np.nan] * 3, X[2]]
+    else:
+        expected = jax.jit(UNGUARDED[name])(dsl.tensor(X), dsl.tensor(i))
+    np.testing.assert_array_equal(exported.call(X, i), expected)
 
 
 SHARDED = """

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from dsl._checker.analyses.interpreter import tolerating
 from dsl._checker.analyses.ranges import limits_of
 from dsl._checker.ir.flattening import flatten
-from dsl._checker.ir.graph import Graph, Node
+from dsl._checker.ir.graph import Graph, Node, dependents
 from dsl._checker.ir.primitives import GUARD, INDEXING, PICKS, SCATTERS
 from dsl._checker.ir.sizing import Sizing
 from dsl._checker.ir.sources import is_one_hot
@@ -178,7 +178,11 @@ def _proved_nodes(graph: Graph) -> list[Node]:
     guards = [node for node in graph.nodes if node.name == GUARD][:_PROOFS_OF_A_PROGRAM]
     proved = [node for node in guards if all(map(is_proved, bounds_of(node)))]
     reads = {user: None for guard in proved for user, _ in guard.downstream(lambda x: x.name != "gather")}
+    # An export drops the guards that remain, so a read whose proof may rest on one must go on filling.
+    checked = dependents(x for x in graph.nodes if x.name == GUARD and x not in proved) if reads else set()
     for read in (read for read in reads if read.name == "gather" and "FILL" in read.params["mode"].name):
+        if not checked.isdisjoint((read.inputs[1], *read.conditions)):
+            continue
         if read.call.caller is Owner.LANGUAGE and _is_subscript(read):
             found = [x for x in read.inputs[1].upstream(lambda x: x.name != GUARD) if x.name == GUARD]
             proved += [read] if found and all(x in proved and len(x.inputs) == 1 for x in found) else []

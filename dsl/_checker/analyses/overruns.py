@@ -15,7 +15,7 @@ from dsl._checker.analyses.integers import Integers
 from dsl._checker.analyses.ranges import limits_of
 from dsl._checker.analyses.replay import Replay, wrong_elements
 from dsl._checker.analyses.terms import Term
-from dsl._checker.ir.graph import Branch, Graph, Node
+from dsl._checker.ir.graph import Graph, Node
 from dsl._checker.ir.primitives import GUARD
 from dsl._core.guards import Role
 
@@ -68,8 +68,7 @@ def can_be_beyond(bound: Bound, sizes: dict[str, int] | None, margin: int, is_hi
 
 
 def _depends_on_data(bound: Bound) -> bool:
-    tests = (x.selector if isinstance(x, Branch) else x.condition for x in bound.node.scopes)
-    return bound.array.is_data or any(test is not None and test.is_data for test in tests)
+    return any(x.is_data for x in (bound.array, *bound.node.conditions))
 
 
 def _suspects(bound: Bound, is_high: bool) -> Iterator[tuple[Integers, dict[str, int]]]:

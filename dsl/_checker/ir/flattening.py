@@ -9,6 +9,7 @@ from dsl._checker.ir.graph import Branch, Graph, Loop, Node, dependents
 from dsl._checker.ir.primitives import DRAWS
 from dsl._checker.ir.sizing import Sizing
 from dsl._compat.jaxprs import callee_of, opened, scan_counts
+from dsl._core.exports import unguarded_p
 from dsl._core.guards import Role, guard_p
 
 _MAX_NODES = 200_000
@@ -66,6 +67,8 @@ class _Reader(NamedTuple):
 
     def apply(self, equation: Any, inputs: list[Node]) -> list[Node]:
         name = equation.primitive.name.replace("-", "_")
+        if equation.primitive is unguarded_p:
+            return inputs[:1]
         if len(self.graph.nodes) < _MAX_NODES:
             if (callee := callee_of(equation)) is not None:
                 return self.read(callee, inputs)

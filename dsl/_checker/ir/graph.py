@@ -100,6 +100,12 @@ class Node:
         """Who made this node. Reading a traceback costs more than any rule, so ask last."""
         return Call(self.equations, self.graph.home)
 
+    @property
+    def conditions(self) -> list["Node"]:
+        """What decides whether it runs: the selector of each branch around it, and the test of each `while`."""
+        tests = (scope.selector if isinstance(scope, Branch) else scope.condition for scope in self.scopes)
+        return [test for test in tests if test is not None]
+
     def shares_call(self, other: "Node") -> bool:
         """Whether both nodes come from one instruction of the user's."""
         return self.call.sites == other.call.sites

@@ -4,14 +4,14 @@ A position out of range is an `IndexError`, unless a `mode` says that it is mean
 bare `jax.jit` and in an export, it reads NaN (0 for other kinds), and its write is dropped.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, overload
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from dsl._core.guards import are_guards_on
+from dsl._core.exports import if_unguarded
 from dsl._core.sizes import describe, is_size, surely_equal
 from dsl._ops.axes import countable, resolve_axes, resolve_axis
 from dsl._ops.declare import operator
@@ -172,11 +172,16 @@ def dynamic_slice(
     axes, sizes = resolve_axes("dynamic_slice", x, axis), read_sizes("dynamic_slice", "a size", size)
     require_one_per_axis("dynamic_slice", "size", x, sizes, axes)
     shape = [dict(zip(axes, sizes, strict=True)).get(one, whole) for one, whole in enumerate(x.shape)]
-    corner, overhangs = _place_window("dynamic_slice", x, start, shape, axes, mode)
+    corner, loose = _place_window("dynamic_slice", x, start, shape, axes, mode)
+    whole, missing = x.shape, np.array(missing_value(x.dtype), x.dtype)
+
+    def fill(window: Any, *corner: Any) -> Any:
+        for along in loose:
+            window = shifted(window, _overhang(corner[along], whole[along] - shape[along]), along, missing)
+        return window
+
     window = lax.dynamic_slice(x.array, corner, shape, allow_negative_indices=False)
-    for along, overhang in overhangs.items():
-        window = shifted(window, overhang, along, np.array(missing_value(x.dtype), x.dtype))
-    return Tensor(window)
+    return Tensor(_mended(fill, loose, mode, window, *corner))
 
 
 @operator
@@ -202,16 +207,30 @@ def dynamic_update_slice(
             "the ranks must be equal, and so must the axes that have no start",
             code="window",
         )
-    corner, overhangs = _place_window(name, x, start, update.shape, axes, mode)
-    window = update.array
-    if overhangs:
-        written = jnp.ones(update.shape, bool)
-        for along, overhang in overhangs.items():
-            window = shifted(window, -overhang, along, np.zeros((), x.dtype))
-            written = shifted(written, -overhang, along, False)
-        old = lax.dynamic_slice(x.array, corner, update.shape, allow_negative_indices=False)
-        window = lax.select(written, window, old)
+    corner, loose = _place_window(name, x, start, update.shape, axes, mode)
+
+    def drop(window: Any, array: Any, *corner: Any) -> Any:
+        written = jnp.ones(window.shape, bool)
+        for along in loose:
+            back = -_overhang(corner[along], array.shape[along] - window.shape[along])
+            window = shifted(window, back, along, np.zeros((), window.dtype))
+            written = shifted(written, back, along, False)
+        return lax.select(written, window, lax.dynamic_slice(array, corner, window.shape, allow_negative_indices=False))
+
+    window = _mended(drop, loose, mode, update.array, x.array, *corner)
     return Tensor(lax.dynamic_update_slice(x.array, window, corner, allow_negative_indices=False))
+
+
+def _overhang(first: Any, last: int) -> Any:
+    """How far JAX moves a window back, so that it starts between 0 and `last`."""
+    return first - jnp.clip(first, 0, jnp.asarray(last, first.dtype))
+
+
+def _mended(repair: Callable[..., Any], loose: list[int], mode: Mode, window: Any, *others: Any) -> Any:
+    """A window that may hang over an edge, as it is if JAX does not move it."""
+    if not loose:
+        return window
+    return repair(window, *others) if mode else if_unguarded(repair, window, *others)
 
 
 def require_one_per_axis(name: str, what: str, x: Tensor, given: Sequence[Any], axes: Sequence[int]) -> None:
@@ -240,13 +259,13 @@ def read_offsets(name: str, what: str, given: Any) -> list[Any]:
 
 def _place_window(
     name: str, x: Tensor, start: Any, shape: Sequence[int], axes: Sequence[int], mode: Mode
-) -> tuple[list[Any], dict[int, Any]]:
-    """The nearest corner at which the window fits, and how far beyond it each traced start lies."""
+) -> tuple[list[Any], list[int]]:
+    """The corner of a window, and the axes on which it may hang over an edge."""
     starts = read_offsets(name, "start", start)
     require_one_per_axis(name, "start", x, starts, axes)
     dtype = np.result_type(np.int32, *map(position_dtype, x.shape))
     corner: list[Any] = [np.zeros((), dtype)] * x.ndim
-    overhangs = {}
+    loose = []
     for axis, first in zip(axes, starts, strict=True):
         whole, size = x.shape[axis], shape[axis]
         if size > whole:
@@ -261,8 +280,6 @@ def _place_window(
         else:
             first, end = signed(name, first, whole).astype(dtype), jnp.asarray(whole, dtype)
             words = f"{name} got a window of `{size}` from ", f", past axis {axis} of {describe(x)}"
-            corner[axis] = first = guarded(lax.select(first < 0, first + end, first), 0, whole - size + 1, *words, mode)
-            if mode != "clip" and (mode or not are_guards_on()):
-                corner[axis] = jnp.clip(first, 0, jnp.asarray(whole - size, dtype))
-                overhangs[axis] = first - corner[axis]
-    return corner, overhangs
+            corner[axis] = guarded(lax.select(first < 0, first + end, first), 0, whole - size + 1, *words, mode)
+            loose += [] if mode == "clip" else [axis]
+    return corner, loose

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from dsl._core.guards import Demand, Role, are_guards_on, guard
+from dsl._core.exports import if_unguarded
+from dsl._core.guards import Demand, Role, guard
 from dsl._core.sizes import describe, is_size, is_symbolic
 from dsl._ops.declare import compiled, operator, reads_integers, repair
 from dsl._ops.halves import widen_half
@@ -86,16 +87,20 @@ def checked_division(name: str, division: Callable[[Any, Any], jax.Array], x1: A
     if divisor.dtype.kind not in "iu":
         return Tensor(division(dividend, divisor))
     if not is_size(x2) and not _is_readable(divisor):
-        if are_guards_on() and isinstance(divisor, jax.core.Tracer):
-            demand = Demand(Role.DIVISOR, _holds_zero(name, x2), _PASS_OVER)
-            return Tensor(division(dividend, guard(divisor, 0, 1, demand)))
-        return Tensor(jnp.where(divisor == 0, 0, division(dividend, divisor)))
+        if not isinstance(divisor, jax.core.Tracer):
+            return Tensor(_zero_if_by_zero(division(dividend, divisor), divisor))
+        divisor = guard(divisor, 0, 1, Demand(Role.DIVISOR, _holds_zero(name, x2), _PASS_OVER))
+        return Tensor(if_unguarded(_zero_if_by_zero, division(dividend, divisor), divisor))
     if not isinstance(x2, Tensor):
         if x2 == 0:
             raise ZeroDivisionError(f"{name} cannot divide {describe(x1)} by 0: integers have no infinity")
     elif not np.asarray(divisor).all():
         raise ZeroDivisionError(_holds_zero(name, x2) + _PASS_OVER)
     return Tensor(division(dividend, divisor))
+
+
+def _zero_if_by_zero(result: jax.Array, divisor: Any) -> jax.Array:
+    return jnp.where(divisor == 0, 0, result)
 
 
 def _holds_zero(name: str, divisor: Any) -> str:

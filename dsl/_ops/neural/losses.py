@@ -9,7 +9,7 @@ import numpy as np
 from dsl._core.sizes import describe, show_shape
 from dsl._ops.axes import resolve_axis
 from dsl._ops.declare import operator
-from dsl._ops.layout.positions import guarded
+from dsl._ops.layout.positions import Mode, clipped, guarded, read_mode, signed
 from dsl._ops.neural.common import accumulator, kernel, real_option, same_shape, widen
 from dsl._ops.tensor import Tensor
 from dsl._ops.variables import Axis, F, I
@@ -17,14 +17,16 @@ from typeclasses import ShapeError
 
 
 @operator
-def cross_entropy(logits: Tensor[F], labels: Tensor[I], axis: Axis = -1, *, label_smoothing: float = 0.0) -> Tensor[F]:
+def cross_entropy(
+    logits: Tensor[F], labels: Tensor[I], axis: Axis = -1, *, label_smoothing: float = 0.0, mode: Mode = None
+) -> Tensor[F]:
     """`-log_softmax(logits)` at each example's label. Take its `mean` for a loss.
 
     `logits` is `[*batch, classes]`, or has its classes at `axis`; `labels` and the result are `[*batch]`.
     `label_smoothing` spreads that share of each label evenly over all the classes.
 
-    A label outside `0 <= label < classes` is an `IndexError`. If it is traced, its loss is NaN and has
-    no gradient, so `where` can drop it.
+    A label outside `0 <= label < classes` is an `IndexError`. With `mode="fill"` its loss is NaN and has no
+    gradient, so `where` can drop padding; with `"clip"` it counts as the nearest class.
 
     >>> cross_entropy(dsl.tensor([[0.0, 200.0], [0.0, 200.0]]), dsl.tensor([1, 0])).tolist()
     [0.0, 200.0]
@@ -38,8 +40,11 @@ def cross_entropy(logits: Tensor[F], labels: Tensor[I], axis: Axis = -1, *, labe
         raise ShapeError(f"cross_entropy needs labels to be {show_shape(batch)}, but it is {describe(labels)}", *notes)
     if classes == 0:
         raise ShapeError(f"cross_entropy needs at least one class, but logits is {describe(logits)}", code="empty")
-    _check_known_labels(labels.array, classes)
-    targets = guarded(labels.array, 0, classes, "cross_entropy got the label ", "", "fill")
+    if not read_mode("cross_entropy", mode):
+        _check_known_labels(labels.array, classes)
+    words = "cross_entropy got the label ", f", but the `{classes}` classes count from 0"
+    targets = guarded(labels.array, 0, classes, *words, mode)
+    targets = clipped(signed("cross_entropy", targets, classes), 0, classes) if mode == "clip" else targets
     return Tensor(_cross_entropy(logits.array, targets, _smoothing(label_smoothing, logits), position))
 
 

@@ -13,7 +13,6 @@ from dsl._ops.creation import read_size
 from dsl._ops.tensor import Tensor
 from dsl._ops.variables import E
 from dsl._wrappers.compiling import refuse_strings
-from dsl._wrappers.guarding import only_if
 from dsl._wrappers.transforms.trees import (
     Difference,
     Parts,
@@ -133,10 +132,7 @@ def while_loop(condition: Any, body: Any, init: Any) -> Any:
         return _predicate("while_loop", as_body(condition)(start.rebuild(carry)))
 
     def advance(carry: list[Any]) -> list[Any]:
-        def turn() -> list[Any]:
-            return next_carry("while_loop's body", start, as_body(body)(start.rebuild(carry)))
-
-        return only_if(lambda: goes_on(carry), turn)
+        return next_carry("while_loop's body", start, as_body(body)(start.rebuild(carry)))
 
     last = widening("while_loop", lambda: jax.lax.while_loop(goes_on, advance, start.arrays), start.arrays)
     return start.rebuild(last)
@@ -176,7 +172,7 @@ def cond(predicate: Any, if_true: Any, if_false: Any, *operands: Any) -> Any:
                 raise _branches_differ(found)
             return results[side].arrays
 
-        return lambda arrays: only_if(lambda: choice == side, lambda: compute(arrays))
+        return compute
 
     def run() -> Any:
         results.clear()

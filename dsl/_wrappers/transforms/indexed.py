@@ -15,7 +15,6 @@ from dsl._ops.operands import scalar
 from dsl._ops.tensor import Tensor
 from dsl._ops.variables import E
 from dsl._wrappers.compiling import refuse_strings
-from dsl._wrappers.guarding import only_if
 from dsl._wrappers.transforms.control import Carry, WithNumbers, Y, branch_repair, next_carry
 from dsl._wrappers.transforms.trees import (
     Parts,
@@ -68,7 +67,7 @@ def switch(index: Any, branches: Any, *operands: Any) -> Any:
                 raise found.error("branch", f"switch's branches differ: {summary}", branch_repair(found))
             return result.arrays
 
-        return lambda arrays: only_if(lambda: clamp() == number, lambda: compute(arrays))
+        return compute
 
     def clamp() -> Any:
         # JAX converts to i32 before it clamps, which would wrap a wide index around.
@@ -110,13 +109,10 @@ def fori_loop(
         i, carry = state
         return i + 1, next_carry("fori_loop's body", start, as_body(body_fun)(Tensor(i), start.rebuild(carry)))
 
-    def advance_if_short(state: tuple[Any, list[Any]]) -> tuple[Any, list[Any]]:
-        return only_if(lambda: state[0] < stop, lambda: advance(state))
-
     def run() -> Any:
         state = jnp.asarray(first), start.arrays
         if not is_counted:
-            return lax.while_loop(lambda state: state[0] < stop, advance_if_short, state)
+            return lax.while_loop(lambda state: state[0] < stop, advance, state)
         # JAX takes a symbolic length only from an array.
         steps = lax.full((max_size(upper - lower, 0), 0), False)
         return lax.scan(lambda state, _: (advance(state), None), state, steps, unroll=unroll or 1)[0]
