@@ -14,7 +14,7 @@ from dsl._compat.symbolic import active_path
 from dsl._core.frames import boundary
 from dsl._core.guards import check_level
 from dsl._core.proof import state
-from dsl._core.records import DATA_FIELDS, HOLDS_LAYERS, INVARIANTS, LOCALS, RECORDS
+from dsl._core.records import DATA_FIELDS, HOLDS_LAYERS, INVARIANTS, LOCALS, RECORDS, field_names
 from dsl._core.sizes import describe
 from dsl._core.tensor import TensorBase
 from dsl._signatures.binding import Binder
@@ -49,11 +49,13 @@ def record(cls: C, /, *, where: str = "") -> C: ...
 def record(*, where: str = "") -> Callable[[C], C]: ...
 @boundary
 def record(cls: Any = None, /, *, where: str = "") -> Any:
-    """Make a class a frozen dataclass that is a pytree, compared by identity.
+    """Make a class a frozen dataclass that is a pytree.
 
     Its fields and methods share dimension names, and `where` states invariants on them. Fields of type `int`,
     `float`, `str`, `bool`, `Literal` or `Callable` are static: they are not leaves. A `Callable` with
     shapes, or a `Protocol`, may also hold a record, which is data.
+
+    A record with only static fields, such as a config, is compared by value. Any other is compared by identity.
     """
     if cls is None:
         return functools.partial(record, where=where)
@@ -72,8 +74,26 @@ def record(cls: Any = None, /, *, where: str = "") -> Any:
     static = [name for name, type_ in fields.types.items() if marked[name] or is_static(type_, floats=True)]
     RECORDS.add(cls)
     _guard_init(cls, static)
+    if cls.__eq__ in (object.__eq__, _are_equal):
+        # JAX compares such a record as a static field of another, and a copy must give the same tree structure.
+        is_settings = len(static) == len(fields.types)
+        cls.__eq__, cls.__hash__ = (_are_equal, _hash) if is_settings else (object.__eq__, object.__hash__)
     _register(cls, [name for name in fields.types if name not in static], static)
     return cls
+
+
+def _are_equal(record: Any, other: Any) -> Any:
+    return _settings(record) == _settings(other) if type(record) is type(other) else NotImplemented
+
+
+def _hash(record: Any) -> int:
+    return hash(tuple(value for cls, value in _settings(record) if cls in (int, float, str, bool)))
+
+
+def _settings(record: Any) -> list[tuple[type, Any]]:
+    """`1` and `1.0` may trace differently. In a proof a float is traced, and has no value to compare."""
+    values = (getattr(record, name) for name in field_names(type(record)))
+    return [(type(value), id(value) if isinstance(value, jax.Array) else value) for value in values]
 
 
 def _guard_init(cls: Any, static: list[str]) -> None:

@@ -228,3 +228,38 @@ class Shifts:
 
 def test_the_options_of_like_fields_vary_apart_and_an_unused_field_is_no_obstacle():
     assert (verdict(Shifts.careless), verdict(Shifts.careful)) == ("refuted", "proved")
+
+
+@dsl.record
+class Options:
+    rate: float
+    widths: list[int]
+
+
+@dsl.record
+class Tuned:
+    weight: Float[Tensor, "d"]
+    options: Options
+
+
+@dsl.record
+class WeightedOptions(Options):
+    weight: Float[Tensor, "d"]
+
+
+def test_a_record_of_settings_is_compared_by_value():
+    assert len({Options(0.5, [1]), Options(0.5, [1]), Options(0.5, [2]), Options(1, [1]), Options(1.0, [1])}) == 4
+    assert WeightedOptions(0.5, [1], weight := dsl.ones(2)) != WeightedOptions(0.5, [1], weight)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_model_with_a_record_of_settings_fits_the_state_of_its_copy(tmp_path):
+    model, optimizer = Tuned(dsl.ones(2), Options(0.5, [1])), optax.sgd(1.0, momentum=0.5)
+    dsl.io.save(tmp_path / "model.safetensors", model)
+    loaded = dsl.io.load(tmp_path / "model.safetensors", Tuned)
+
+    @dsl.jit
+    def update(model: Tuned, state) -> Float[Tensor, "d"]:
+        return optimizer.update(model, state)[0].weight
+
+    assert update(loaded, optimizer.init(model)).tolist() == [-1, -1]
