@@ -249,7 +249,7 @@ def choice(
     along = resolve_axis("choice", a, axis) if isinstance(a, Tensor) else 0
     size, count = a.shape[along] if isinstance(a, Tensor) else read_size("choice", "a", a), math.prod(shape)
     if size < 1 and count > 0:
-        raise ShapeError(f"choice cannot draw `{count}` from nothing", code="empty")
+        raise ShapeError(f"choice cannot draw `{count}` from an empty set", code="empty")
     if not replace and count > size:
         raise ShapeError(f"choice cannot draw `{count}` from `{size}` without replacement", code="size")
     if p is not None:

@@ -164,9 +164,10 @@ def _cannot_broadcast(
     types = " with ".join(map(describe, tensors))
     missing = max(other.ndim for other in tensors) - tensor.ndim
     if missing and surely_equal(shape[axis], 1):
+        expanded = show_shape([*shape[:axis], size, *shape[axis + 1 :]])
         return ShapeError(
-            f"{name} cannot broadcast {types}: the lower rank would enlarge an axis of size 1 to `{size}`",
-            "drop that axis with `[..., 0]` to pair the elements, or write `[None]` for an outer product",
+            f"{name} cannot broadcast {types}: the result would be {expanded}",
+            "to pair the elements, drop the axis of size 1, as with `[..., 0]`; for all pairs, add one with `[None]`",
             code="broadcast",
         )
     notes = []
@@ -175,4 +176,4 @@ def _cannot_broadcast(
         notes.append(f"{show_shape(tensor.shape)} matches the leading axes; did you mean `[{index}]`?")
     elif tensor.ndim == len(shape) == 2 and all(map(surely_equal, tensor.shape[::-1], shape)):
         notes.append("one is the other's transpose; did you mean `.T`?")
-    return ShapeError(f"{name} cannot broadcast {types}: `{shape[axis]}` meets `{size}`", *notes, code="broadcast")
+    return ShapeError(f"{name} cannot broadcast {types}: `{shape[axis]}` is not `{size}`", *notes, code="broadcast")

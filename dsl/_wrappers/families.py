@@ -83,7 +83,7 @@ class Families:
         if error is not None and is_ignored(error):
             error = None
         elif error is not None and call.untyped:
-            note = f"   = the call runs all the same, since `{call.untyped[0]}` is more than its annotation says"
+            note = f"   = the call still runs, since `{call.untyped[0]}` has no full type and may rule these sizes out"
             text = "\n".join((error.message, *render_details(error), note))
             warnings.warn_explicit(text, TensorTypeWarning, error.file, error.line)
             error = None

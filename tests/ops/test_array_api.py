@@ -124,13 +124,13 @@ def test_bad_axes_raise_the_classes_that_the_standard_names():
         xp.expand_dims(xp.ones(2), axis=3)
     with pytest.raises(ValueError, match="size 1"):
         xp.squeeze(xp.ones(2), axis=0)
-    with pytest.raises(ValueError, match="`4` meets `3`"):
+    with pytest.raises(ValueError, match="`4` is not `3`"):
         xp.broadcast_shapes((4,), (3,))
 
 
 def test_explicit_broadcasting_follows_numpy():
     assert dsl.broadcast_shapes((3,), (2, 1), (0, 1, 1)) == (0, 2, 3)
-    with pytest.raises(dsl.ShapeError, match="`3` meets `2`"):
+    with pytest.raises(dsl.ShapeError, match="`3` is not `2`"):
         dsl.broadcast_arrays(dsl.ones(3), dsl.ones(2))
 
 

@@ -72,7 +72,7 @@ def test_the_gradient_keeps_64_bits():
         (fft.rfft, (4,), c64, dsl.DTypeError, "use `dsl.fft.fft`"),
         (fft.fft, (2, 0), c64, dsl.ShapeError, "length of 1 or more"),
         (fft.irfft, (1,), c64, dsl.ShapeError, "pass the length"),
-        (fft.rfftn, (), f32, dsl.ShapeError, "an axis to halve"),
+        (fft.rfftn, (), f32, dsl.ShapeError, "at least one axis to transform"),
         (functools.partial(fft.fftn, s=(4,)), (2, 3), c64, dsl.ShapeError, "pass `axes=`"),
         (functools.partial(fft.hfft, norm="unit"), (4,), c64, ValueError, "'ortho'"),
         (lambda x: fft.fftfreq(x.size), (0,), f32, dsl.ShapeError, "at least one sample"),

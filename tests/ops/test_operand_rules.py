@@ -63,11 +63,11 @@ def test_a_dtype_error_names_the_cause_and_the_repair(call, texts):
 @pytest.mark.parametrize(
     ("call", "text"),
     [
-        (lambda: ones(3) - ones(3, 1), "the lower rank would enlarge an axis of size 1"),
-        (lambda: ones(3, 1) - ones(3), "the lower rank would enlarge an axis of size 1"),
-        (lambda: dsl.where(ones(3, 1, dtype=bool_), ones(3), 0), "the lower rank would enlarge"),
-        (lambda: dsl.clip(ones(3, 1), ones(3)), "the lower rank would enlarge"),
-        (lambda: ones(1, 2, 3) @ ones(4, 5, 3, 2) @ ones(3, 2, 2), "`5` meets `3`"),
+        (lambda: ones(3) - ones(3, 1), "the result would be"),
+        (lambda: ones(3, 1) - ones(3), "the result would be"),
+        (lambda: dsl.where(ones(3, 1, dtype=bool_), ones(3), 0), "the result would be"),
+        (lambda: dsl.clip(ones(3, 1), ones(3)), "the result would be"),
+        (lambda: ones(1, 2, 3) @ ones(4, 5, 3, 2) @ ones(3, 2, 2), "`5` is not `3`"),
         (lambda: ones(2, 3) + ones(2), "did you mean `[:, None]`?"),
         (lambda: ones(2, 3) + ones(3, 2), "did you mean `.T`?"),
         (lambda: ones(2, 3) @ ones(), "to scale a tensor, write `*`"),
@@ -223,7 +223,7 @@ def test_an_operator_that_has_run_still_refuses_other_shapes_in_the_same_words()
     column, row = dsl.ones((3, 1)), dsl.ones((3,))
     assert (row - row).tolist() == [0.0] * 3
 
-    with pytest.raises(dsl.ShapeError, match="would enlarge an axis of size 1") as caught:
+    with pytest.raises(dsl.ShapeError, match="the result would be") as caught:
         column - row
 
     assert caught.value.__context__ is None

@@ -155,7 +155,7 @@ def test_choice_follows_its_weights():
         (lambda: random.categorical(KEY, dsl.zeros(0)), dsl.ShapeError, "at least one class"),
         (lambda: random.categorical(KEY, dsl.arange(2)), dsl.DTypeError, "Floating"),
         (lambda: random.choice(KEY, 3, 4, replace=False), dsl.ShapeError, "without replacement"),
-        (lambda: random.choice(KEY, 0), dsl.ShapeError, "from nothing"),
+        (lambda: random.choice(KEY, 0), dsl.ShapeError, "from an empty set"),
         (lambda: random.choice(KEY, 3, p=dsl.ones(2)), dsl.ShapeError, "a weight for each"),
         (lambda: random.choice(KEY, 2, p=dsl.tensor([1.0, -1])), ValueError, "at least 0"),
         (lambda: random.choice(KEY, 2, 2, False, dsl.tensor([1.0, 0])), ValueError, "weights above 0"),

@@ -185,7 +185,7 @@ def test_random_numbers_do_not_depend_on_the_mesh(mesh):
     ("split", "message"),
     [
         ({"hiden": "model"}, r"(?s)apply has no axis `hiden`.*d, hidden, batch"),
-        ({"batch": "dta"}, r"(?s)'dta', which is no axis of the mesh.*data=4, model=2"),
+        ({"batch": "dta"}, r"(?s)'dta', which is not an axis of the mesh.*data=4, model=2"),
         (
             {"d": "model", "hidden": "model"},
             r"model.up.weight cannot be sharded over 'model' twice, by `d` and by `hid",

@@ -58,15 +58,6 @@ class Run:
         elements = self.elements(base) if set(base.shape) <= {1} else None
         return None if elements is None else elements.item()
 
-    def reaches(self, node: Node) -> bool:
-        """Whether a node surely runs. Outside loops, some data is taken to choose each branch that data decides."""
-        loops = [scope for scope in node.scopes if isinstance(scope, Loop)]
-        branches = [scope for scope in node.scopes if isinstance(scope, Branch)]
-        with contextlib.suppress(Unknown):
-            is_turning = all(self.turns(loop) > 0 for loop in loops)
-            return is_turning and all((x.is_data and not loops) or self[x] == case for x, case in branches)
-        return False
-
     def turns(self, loop: Loop) -> int:
         match loop:
             case Loop(length=length) if length is not None:

@@ -71,7 +71,7 @@ def require_fits(name: str, what: str, value: Any, shape: Sequence[int]) -> None
         raise ShapeError(summary.format(describe(value), show_shape(shape)), "it has more axes", code="broadcast")
     for size, wanted in zip(value.shape, shape[len(shape) - value.ndim :], strict=True):
         if not surely_equal(size, 1) and size != wanted and size != 1:
-            note = f"`{size}` meets `{wanted}`; axes are matched from the last, and only a size of 1 stretches"
+            note = f"`{size}` is not `{wanted}`; axes are matched from the last, and only a size of 1 broadcasts"
             raise ShapeError(summary.format(describe(value), show_shape(shape)), note, code="broadcast")
 
 

@@ -72,7 +72,7 @@ def split(x: Tensor[E], /, sections: int | Sequence[int], axis: Axis = 0) -> lis
     cuts = [0, *(cut + size if cut < 0 else cut for cut in given), size]
     if any(start > stop for start, stop in itertools.pairwise(cuts)):
         raise ShapeError(
-            f"split needs rising positions within `{size}`, axis {along} of {describe(x)}, but got {list(given)}",
+            f"split needs increasing positions within `{size}`, axis {along} of {describe(x)}, but got {list(given)}",
             "to give the parts' lengths, use `dsl.split_to_sequence`",
             code="split",
         )
@@ -170,7 +170,7 @@ def require_agreement(name: str, tensors: Sequence[Tensor[E]], free_axis: int | 
             axis = next((axis for axis, (a, b) in sizes if axis != free_axis and a != b), None)
             if axis is None:
                 continue
-            cause = f"`{shape[axis]}` meets `{tensor.shape[axis]}` on axis {axis}"
+            cause = f"`{shape[axis]}` is not `{tensor.shape[axis]}` on axis {axis}"
         raise ShapeError(
             f"{name} cannot join {describe(tensors[0])} with {describe(tensor)}, tensor {index} of the list: {cause}",
             "all shapes must be equal" if free_axis is None else f"only axis {free_axis} may differ",

@@ -139,7 +139,7 @@ def pad(
     if mode not in ("edge", "reflect", "wrap"):
         raise ValueError(f"pad's modes are 'constant', 'edge', 'reflect' and 'wrap', but got {mode!r}")
     if fill is not None:
-        raise ValueError(f"pad has no use for `fill` in the mode {mode!r}")
+        raise ValueError(f"pad does not take `fill` in the mode {mode!r}")
     array = x.array
     for axis, ((before, after), size) in enumerate(zip(pairs, x.shape, strict=True)):
         if surely_equal(before + after, 0) or (size == 0 and before + after == 0):

@@ -16,7 +16,7 @@ from dsl._ops.tensor import Tensor
 Mode: TypeAlias = Literal["clip", "fill", "drop"] | None
 
 _I32 = np.iinfo(np.int32)
-_REPAIR = 'if this is meant, pass `mode="clip"`, `"fill"` or `"drop"` to `take`, `scatter`, `set` or their kin'
+_REPAIR = 'if this is meant, pass `mode="clip"`, `"fill"` or `"drop"` to `take`, `scatter` or `set`'
 
 
 def is_known(positions: Any) -> bool:

@@ -175,7 +175,7 @@ def _insert_picked_axes(name: str, selection: Selection, start: int) -> None:
                 if block[axis] != 1:
                     shapes = " with ".join(show_shape(other.shape) for other in arrays)
                     raise ShapeError(
-                        f"{name} cannot pair indices of the shapes {shapes}: `{block[axis]}` meets `{size}`",
+                        f"{name} cannot pair indices of the shapes {shapes}: `{block[axis]}` is not `{size}`",
                         "for every combination, write `x[rows[:, None], columns[None, :]]`",
                         code="broadcast",
                     )

@@ -37,7 +37,7 @@ def reshape(x: Tensor[E], /, shape: int | Sequence[int]) -> Tensor[E]:
         elif size == -1 and unknown is None:
             unknown = axis
         else:
-            raise fault("sizes must be 0 or more, but for a single -1")
+            raise fault("sizes must be 0 or more, except for one -1")
     if unknown is None:
         if total != known:
             raise fault(f"it has `{total}` elements, and the new shape has `{known}`")
@@ -45,7 +45,7 @@ def reshape(x: Tensor[E], /, shape: int | Sequence[int]) -> Tensor[E]:
     if known == 0:
         raise fault("beside a size of 0, the -1 could be any size: write it out")
     if total % known != 0:
-        raise fault(f"its `{total}` elements are no multiple of `{known}`")
+        raise fault(f"its `{total}` elements are not a multiple of `{known}`")
     return Tensor(lax.reshape(x.array, (*sizes[:unknown], total // known, *sizes[unknown + 1 :])))
 
 
@@ -141,7 +141,7 @@ def _common_shape(name: str, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ..
             elif not surely_equal(size, 1) and size != have and size != 1:
                 if have != 1:
                     summary = (
-                        f"{name} cannot broadcast {' with '.join(map(show_shape, shapes))}: `{have}` meets `{size}`"
+                        f"{name} cannot broadcast {' with '.join(map(show_shape, shapes))}: `{have}` is not `{size}`"
                     )
                     raise ShapeError(summary, code="broadcast")
                 common[axis] = size

@@ -28,7 +28,7 @@ _maximum = compiled(jnp.maximum)
 _minimum = compiled(jnp.minimum)
 _sign = compiled(lambda x: jnp.sign(x) if x.dtype.kind in "iu" else jnp.where(x == 0, 0, jnp.sign(x)))  # never -0.0
 
-_PASS_OVER = "\n  = to pass over those elements, divide by `dsl.where(d == 0, 1, d)`"
+_PASS_OVER = "\n  = to skip those elements, divide by `dsl.where(d == 0, 1, d)`"
 _MOST_FACTORS = 32
 """Multiplying a float out loses a bit with each doubling of the exponent."""
 

@@ -205,7 +205,7 @@ def _transform(name: str, kind: lax.FftType, x: Tensor, given: dict[int, int | N
     if not given:
         if kind in (lax.FftType.FFT, lax.FftType.IFFT):
             return x
-        raise ShapeError(f"{name} needs an axis to halve, but got none of {describe(x)}", code="axis")
+        raise ShapeError(f"{name} needs at least one axis to transform, but got none of {describe(x)}", code="axis")
     array, axes, lengths = x.array, list(given), []
     for axis, length in given.items():
         size, is_halved = x.shape[axis], kind == lax.FftType.IRFFT and axis == axes[-1]

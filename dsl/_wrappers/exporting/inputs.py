@@ -154,11 +154,11 @@ class _ExportPlanner(Planner):
             return lambda inputs: None
         kind = show_type(type_)
         advice = "annotate it as a tensor, or give" if kind == "anything" else f"it is {kind}, so give"
-        raise CannotBuild(f"`{path}` is no input; {advice} its value, as in `static={{{_key(path)!r}: ...}}`")
+        raise CannotBuild(f"`{path}` cannot be an input; {advice} its value, as in `static={{{_key(path)!r}: ...}}`")
 
     def _plan_instance(self, type_: RecordType, path: str, names: Namespace) -> Build:
         if not is_record_class(type_.cls):
-            raise CannotBuild(f"{type_.cls.__name__} is no record; export the method of an instance")
+            raise CannotBuild(f"{type_.cls.__name__} is not a record; export the method of an instance")
         return super()._plan_instance(type_, path, names)
 
     def _plan_by_init(self, cls: type, type_: RecordType, path: str) -> Build:

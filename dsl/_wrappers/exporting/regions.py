@@ -86,7 +86,7 @@ class ExportPath(SymbolicPath):
 def narrow(name: str, case: Case, fixed: Mapping[str, int], conditions: tuple[Expr, ...]) -> None:
     """Add to a case's facts the sizes and the conditions that the caller gave."""
     for unknown in (n for condition in conditions for n in names_in(condition) if n not in case.names):
-        raise ShapeError(f"`where` names `{unknown}`, which is no dimension of {name}", code="export")
+        raise ShapeError(f"`where` names `{unknown}`, which is not a dimension of {name}", code="export")
     facts = (*case.facts, *conditions)
     for fact in facts:
         if fixed.keys() >= set(names_in(fact)) and not holds(fact, fixed):

@@ -50,7 +50,7 @@ class Layout:
         for axis in axes:
             if axis not in self.mesh.axis_names:
                 raise ShapeError(
-                    f"`{name}` cannot be sharded over {axis!r}, which is no axis of the mesh",
+                    f"`{name}` cannot be sharded over {axis!r}, which is not an axis of the mesh",
                     f"the mesh has {', '.join(f'{axis}={size}' for axis, size in self.mesh.shape.items())}",
                     code="shard",
                 )

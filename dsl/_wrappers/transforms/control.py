@@ -73,7 +73,7 @@ def scan(
     >>> scan(lambda total, x: (total + x, None), dsl.tensor(0.0), dsl.zeros((5, 3)))
     Traceback (most recent call last):
     dsl.ShapeError: scan's step changes carry from f32[] to f32[3]
-      = a carry keeps one type: start it with the shape that each step gives
+      = the carry must keep its type: give the initial value the shape that each step returns
     """
     require_function("scan", "step", step)
     refuse_strings("scan", (init, xs))
@@ -183,7 +183,7 @@ def cond(predicate: Any, if_true: Any, if_false: Any, *operands: Any) -> Any:
 
 
 def _count_steps(sequence: Parts, length: Any) -> Any:
-    repair = "`xs` is cut along its first axis; let `step` close over what stays the same"
+    repair = "`xs` is cut along its first axis; let `step` close over any tensor that all steps share"
     if type(sequence.value) is range or (type(sequence.value) is list and sequence.value and not sequence.leaves):
         summary = f"scan needs tensors for xs, but got {show(sequence.value)}"
         raise DTypeError(summary, "use `dsl.arange(n)` or `dsl.tensor(...)`", code="not-a-tensor")
@@ -204,9 +204,9 @@ def next_carry(whose: str, start: Parts, carry: Any) -> list[Any]:
     if found is None:
         return parts.arrays
     repairs = {
-        "shape": "a carry keeps one type: start it with the shape that each step gives",
-        "dtype": "a carry keeps one type: start it in that dtype, or convert it back with `.astype(...)`",
-        "type": "a carry keeps one type: return it in the form in which it came",
+        "shape": "the carry must keep its type: give the initial value the shape that each step returns",
+        "dtype": "the carry must keep its type: start in that dtype, or convert it back with `.astype(...)`",
+        "type": "the carry must keep its type: return the same structure that the step is given",
         "static-type": _STATIC,
     }
     summary = f"{whose} changes {found.path} from {found.first} to {found.second}"
@@ -221,7 +221,7 @@ def _branches_differ(found: Difference) -> Exception:
 
 def branch_repair(found: Difference) -> str:
     repairs = {"static-type": _STATIC, "dtype": f"convert one with `.astype(...)`; {_NUMBERS}"}
-    return repairs.get(found.kind, "both are traced, and must give one type")
+    return repairs.get(found.kind, "both are traced, and must return the same type")
 
 
 def _predicate(name: str, value: Any) -> Any:

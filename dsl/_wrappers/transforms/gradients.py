@@ -117,7 +117,7 @@ def read_positions(name: str, argnums: Any, original: Original) -> list[int]:
 def require_positional(name: str, original: Original, positions: list[int], args: tuple[Any, ...]) -> None:
     if max(positions) >= len(args):
         label = original.name_at(max(positions))
-        raise TypeError(f"{name} differentiates by `{label}`: pass it as a positional argument")
+        raise TypeError(f"{name} differentiates with respect to `{label}`: pass it as a positional argument")
 
 
 def with_buffers_frozen(parts: Parts, arrays: list[Any]) -> Any:
@@ -136,7 +136,7 @@ def take_input(name: str, label: str, value: Any) -> Parts:
     if not parts.leaves:
         repair = "convert it with `.astype(dsl.f32)`, or choose" if is_array(value) else "choose"
         raise DTypeError(
-            f"{name} differentiates by {label}, but it is {show(value)} and holds no floating tensor",
+            f"{name} differentiates with respect to {label}, but it is {show(value)} and holds no floating tensor",
             f"{repair} another argument with `argnums=`",
             code="dtype-set",
         )

@@ -190,7 +190,9 @@ def _require_kind(name: str, parts: Parts, label: str, holomorphic: bool) -> Non
                 summary, repair = "with holomorphic, {} needs complex tensors", "convert it with `.astype(dsl.c64)`"
             else:
                 summary = "{} needs real tensors"
-                repair = "split it into real and imaginary parts, or pass `holomorphic=True` if the function is so"
+                repair = (
+                    "split it into real and imaginary parts, or pass `holomorphic=True` if the function is holomorphic"
+                )
             raise DTypeError(f"{summary.format(name)}, but {found}", repair, code="dtype-set")
 
 

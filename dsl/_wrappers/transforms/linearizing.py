@@ -159,7 +159,7 @@ def tangents_for(name: str, primals: Parts, given: Any, label: str, whose: str) 
             arrays.append(Parts(tangent).arrays[0])
     if found:
         summary = f"{name} got {found.second} for {found.path}, but {whose} is {found.first}"
-        repair = "convert it with `.astype(...)`" if found.kind == "dtype" else "the two must have one type"
+        repair = "convert it with `.astype(...)`" if found.kind == "dtype" else "the two must have the same type"
         raise found.error("tangent", summary, repair)
     return arrays
 

@@ -37,7 +37,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 InAxes = int | Sequence[int | None] | Mapping[str, int | None]
-_REPAIR = "to leave an argument whole, give it None in `in_axes`"
+_REPAIR = "to leave an argument unmapped, give it None in `in_axes`"
 
 
 @boundary
