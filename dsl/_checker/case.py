@@ -171,6 +171,8 @@ class Case:
     """The plain ints and floats in a trace at concrete sizes."""
     is_pinned: bool = False
     """Whether they have those values at symbolic sizes too, and are not left unknown."""
+    sized: tuple[str, ...] = ()
+    """The plain ints that are taken for dimensions, since the body uses them as sizes."""
     traced: tuple[str, ...] = ()
     """The floats that are traced whatever their values, as under `jax.jit`."""
     ties: tuple[Expr, ...] = ()

@@ -13,7 +13,7 @@ from dsl._checker.case import CannotBuild, Case
 from dsl._checker.ir.flattening import flatten
 from dsl._checker.ir.graph import Graph
 from dsl._checker.ir.sources import indexing_codes
-from dsl._checker.outcome import Attempt, Attempts, Evidence, Kind
+from dsl._checker.outcome import Attempts, Evidence, Kind
 from dsl._checker.plan.enumerating import plan_signature
 from dsl._checker.plan.replanning import replan
 from dsl._checker.plan.values import plan_call
@@ -25,9 +25,9 @@ from dsl._checker.report.diagnostics import IS_TRUSTED, Diagnostic, Report
 from dsl._checker.report.places import Place, definition_of, is_ignored, place_of
 from dsl._checker.trace import deadline
 from dsl._checker.trace.effects import snapshot
-from dsl._checker.trace.exploring import explore
 from dsl._checker.trace.path import TooManyBranches
 from dsl._checker.trace.refuting import narrowing_assert, refutation, traced_float_error
+from dsl._checker.trace.sized_ints import attempt
 from dsl._checker.trace.subject import Subject
 from dsl._checker.trace.tracing import trace
 from dsl._checker.verdict import Decision, decide, decide_indices, is_settled, rests_on_a_guess
@@ -72,7 +72,7 @@ class Check:
                 attempts: Attempts = []
                 planned: Case | None = case
                 while planned is not None:
-                    attempts.append(Attempt(planned, explore(subject, planned)))
+                    attempts.append(attempt(subject, planned))
                     planned = replan(attempts, subject.reach, subject.decorators)
                 evidence.cases.append(attempts)
                 promises.hold(attempts)

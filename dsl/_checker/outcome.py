@@ -99,6 +99,10 @@ class Outcome:
     """The first of each error."""
     gap: str | None = None
     """Why this is no proof."""
+    deciding_int: str | None = None
+    """A plain int that is why, as it affects a shape or a branch."""
+    lengths: set[str] = dataclasses.field(default_factory=set)
+    """If ints were taken for dimensions: the names in the lengths of the axes and the loops that were traced."""
     traces: list[Any] = dataclasses.field(default_factory=list)
     """For the warnings: pairs of a jaxpr that passed and its `Sizing`."""
     indexed: list[Any] = dataclasses.field(default_factory=list)

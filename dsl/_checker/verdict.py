@@ -82,8 +82,8 @@ def rests_on_a_guess(case: Case, dimensions: Collection[str], is_symbolic: bool,
     if case.guesses or case.ties or case.choices.apart or loose.are_loose(case.loose, dimensions):
         return True
     if is_symbolic and not case.is_pinned:
-        return not is_foreseen and any(name.lstrip("-") in case.ints for name in dimensions)
-    return not is_foreseen and None in case.ints.values()
+        return not is_foreseen and any(name.lstrip("-") in (*case.ints, *case.sized) for name in dimensions)
+    return not is_foreseen and (None in case.ints.values() or bool(case.sized))
 
 
 def is_settled(attempts: Attempts, decorators: Decorators) -> bool:

@@ -328,10 +328,8 @@ _WATCHED: dict[str, Any] = {
     "__pos__": lambda self: self,
     "__hash__": _hash,
     "__int__": _conversion("as a Python int; leave out `int(...)`"),
-    "__index__": _conversion(
-        "as a Python int, by `range(n)` or a loop, or by `len(x)` in place of `x.shape[0]`", is_index=True
-    ),
-    "__float__": _conversion("as a Python float; `n ** 0.5` and `n * 1.0` can be proved"),
+    "__index__": _conversion("as a Python int, as by `range(n)`, a loop or `len(x)`", is_index=True),
+    "__float__": _conversion("as a Python float; compute with `n * 1.0` and operators in its place"),
     "__getattr__": _attribute,
     "__copy__": lambda self: self,
     "__deepcopy__": lambda self, memo: self,

@@ -107,10 +107,10 @@ def test_an_untyped_value_excuses_neither_a_transposition_nor_a_literal():
 
 def test_where_the_proof_cannot_go_a_size_is_still_held_and_a_fault_still_found():
     def right(weights, x: Matrix) -> Vector:
-        return x @ weights / np.sqrt(len(x))
+        return x @ weights / len(range(len(x)))
 
     def wrong(weights, x: Matrix) -> Vector:
-        return x.sum(0) * weights.sum() / np.sqrt(len(x))
+        return x.sum(0) * weights.sum() / len(range(len(x)))
 
     report = dsl.check(right, struct(4), struct(3, 4))
 

@@ -213,7 +213,7 @@ def test_a_plain_int_is_proved_as_a_value_and_tested_where_it_affects_shapes():
 
 def test_where_the_proof_cannot_go_the_report_says_where_and_why():
     def scaled(x: Matrix) -> Matrix:
-        return x / math.sqrt(x.shape[1])
+        return x / math.ceil(math.erf(x.shape[1]))
 
     report = dsl.check(scaled)
 

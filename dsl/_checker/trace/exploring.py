@@ -3,7 +3,8 @@
 import collections
 import dataclasses
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import jax
 
@@ -18,6 +19,7 @@ from dsl._checker.trace.subject import Subject
 from dsl._checker.trace.tracing import Trace, trace
 from dsl._checker.trace.witnesses import admitted, find_claim, witnesses
 from dsl._compat.frames import Site
+from dsl._compat.jaxprs import equations
 from dsl._compat.symbolic import SizeAsNumber
 from dsl._sizes.expressions import Expr, names_in
 from dsl._sizes.solver import Undecided
@@ -86,9 +88,14 @@ class _Explorer:
     @property
     def _is_over(self) -> bool:
         outcome = self._outcome
-        needs_numbers = outcome.gap is not None and self._case.has_unknown_numbers
+        needs_numbers = outcome.gap is not None and self._is_only_for_proof
         is_spent = outcome.gap is not None and not self._subject.can_trace_more
         return bool(outcome.fault or outcome.first(Kind.UNTRACEABLE) or needs_numbers or is_spent)
+
+    @property
+    def _is_only_for_proof(self) -> bool:
+        """Whether another plan will give the plain numbers values, if this one is no proof."""
+        return self._case.has_unknown_numbers or bool(self._case.sized)
 
     def _follow(self, path: SymbolicPath) -> list[tuple[Space, Sizes]]:
         """Trace one path, and return the sizes that remain."""
@@ -97,7 +104,9 @@ class _Explorer:
         region, sizes = path.space.assume(*path.branches), path.space.complete(path.sample)
         gap, error = path.gap, result.error
         self._is_endless |= isinstance(result.exception, TooManyBranches)
+        self._outcome.deciding_int = self._outcome.deciding_int or path.deciding_int
         if error is None:
+            self._outcome.lengths.update(_lengths(result.jaxpr, path) if self._case.sized else ())
             codes, calls_jax = user_codes(result.jaxpr)
             reached = (*self._subject.reach.codes, *codes)
             has_floats = bool(self._case.floats) and not self._case.is_pinned
@@ -117,7 +126,7 @@ class _Explorer:
                     self._outcome.proved.append(Proved(result.jaxpr, sizing, result.declared))
                 self._cross_check(path.sample, region, calls_jax)
                 return path.others
-        elif not (gap and self._case.has_unknown_numbers):
+        elif not (gap and self._is_only_for_proof):
             replay = trace(self._subject, self._case, sizes)
             replayed, claim = replay.error, result.claim and path.space.declared(result.claim)
             if replayed and error.is_like(replayed) and error.cls not in (SizeAsNumber, _INCONCLUSIVE):
@@ -142,11 +151,12 @@ class _Explorer:
         # JAX treats the least sizes specially, whatever the dtype. Operators check the value of a plain number.
         least = [dict.fromkeys(region.minimums, n) for n in (1, 2) if calls_jax and case.choices.has_usual_dtypes]
         has_values = case.has_unknown_numbers or case.jit_floats or case.choices.varies_one_alone
+        has_values = has_values or subject.conversions.modules
         usual = [sample] if least or needs_calls or has_values else []
         self._try(region, admitted(region, [*usual, *least]), lints=self._lints_proofs and case.has_unknown_numbers)
 
     def _witness(self, region: Space, is_needed: bool = False) -> None:
-        if self._case.has_unknown_numbers:  # the next plan gives them values
+        if self._is_only_for_proof:
             return
         is_full = is_needed or self._case.is_bare or self._subject.has_witnesses_left
         candidates = witnesses(region, self._subject.reach.constants, self._case.call)
@@ -196,6 +206,13 @@ class _Explorer:
 
     def _give_up(self, reason: str, site: Site | None = None) -> None:
         self._outcome.gap = self._outcome.gap or (f"{place_of(site)}: {reason}" if site else reason)
+
+
+def _lengths(jaxpr: Any, path: SymbolicPath) -> Iterator[str]:
+    for equation in equations(jaxpr):
+        sizes = [size for result in equation.outvars for size in getattr(result.aval, "shape", ())]
+        sizes += [equation.params["length"]] if equation.primitive.name == "scan" else []
+        yield from (name for size in sizes for name in names_in(path.expression(size)))
 
 
 def _why_untraced(error: Error) -> str:

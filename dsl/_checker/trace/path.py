@@ -46,6 +46,7 @@ class SymbolicPath:
         self.last_claim: Expr | None = None
         """The latest claim that is false here and may hold at other sizes: the cause, if an error follows."""
         self.has_floats = False
+        self.deciding_int: str | None = None
         self._static = static
         self._scope, self._names = self._declare()
         self.used: list[Expr] = []
@@ -158,6 +159,7 @@ class SymbolicPath:
         for name in names_in(expr) if self._static else ():
             if name in self._static:
                 name = name.lstrip("-")
+                self.deciding_int = self.deciding_int or name
                 self.give_up(
                     f'the int `{name}` affects shapes or branches; if it is a size, write `where="{name} >= 1"`'
                 )

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from types import CodeType
 
 from dsl._checker.reach import Reach
+from dsl._checker.trace.conversions import Conversions
 from dsl._checker.trace.lemmas import Lemmas
 from dsl._signatures.decorators import Decorators, decorators_of
 from dsl._signatures.signature import Signature
@@ -21,8 +22,9 @@ class Subject:
     is_thorough: bool = True
     """False if a call is waiting. Then only errors matter, and traces that the proof can do without are few."""
     lemmas: Lemmas = dataclasses.field(default_factory=Lemmas)
+    conversions: Conversions = dataclasses.field(default_factory=Conversions)
     trusts: bool = True
-    """Whether trusted functions are taken at their word."""
+    """Whether trusted functions are taken at their word, and conversions have stand-ins. An export must run both."""
     undo: list[Callable[[], object]] = dataclasses.field(default_factory=list)
     """What to run after each trace, so that a real call finds its surroundings as they were."""
     has_typed_callees: bool = False

@@ -62,10 +62,22 @@ def trace(
     observer: Observer | None = None,
 ) -> Trace:
     """With `is_whole`, no typed call is taken from a lemma or, at concrete sizes, from JAX's caches."""
+    while True:
+        result = _trace(subject, case, sizes, is_whole, observer)
+        if not (subject.trusts and subject.conversions.learn(result.exception)):
+            return result
+        if isinstance(sizes, SymbolicPath):
+            sizes.gap = sizes.minor_gap = None
+
+
+def _trace(
+    subject: Subject, case: Case, sizes: Sizes | SymbolicPath, is_whole: bool, observer: Observer | None
+) -> Trace:
     path = sizes if isinstance(sizes, SymbolicPath) else None
     lemmas = None if is_whole or observer or not path else subject.lemmas
     watched = watching(path) if path or active_path() else contextlib.nullcontext()
-    key = object() if is_whole and not path else True
+    # What passed only with stand-ins for conversions must not be served to a trace at concrete sizes.
+    key = 1 + len(subject.conversions.modules) if path else object() if is_whole else 1
     with checking(key), watched, deadline(), memory_limit(), emptying(subject.reach.caches):
 
         def run(lemmas: Lemmas | None) -> tuple[Trace, list[Any]]:
@@ -100,12 +112,13 @@ def _run(
 
     def run(arrays: list[Any], scalars: list[Any]) -> list[Any]:
         ints = {name: sizes[name] - sizes[f"-{name}"] for name in case.ints if are_unknown}
+        ints |= {name: sizes[name] for name in case.sized}
         inputs = Inputs(arrays, sizes, case.numbers | ints | dict(zip(floats, scalars, strict=True)), case.validates)
         state.reuse = lemmas.caller(at) if lemmas and isinstance(at, SymbolicPath) else None
         state.calls, state.trusts = result.calls, subject.trusts
         # Caught in here, an error still has JAX's frames, which tell who raised it.
         try:
-            with _observing(subject, observer):
+            with _observing(subject, observer), subject.conversions.standing_in(is_eager, signature.uses_tensors):
                 built = {name: build(inputs) for name, build in case.arguments.items()}
                 with contextlib.suppress(Exception):  # an argument need not be a tree that JAX can read
                     case.labels = case.labels or _labels(built, arrays)
@@ -182,7 +195,7 @@ class _WarningInACheck(Warning, metaclass=_WhileChecking):
 
 
 @contextlib.contextmanager
-def checking(cache_key: object = True) -> Iterator[None]:
+def checking(cache_key: object = 1) -> Iterator[None]:
     outer = vars(state).copy()
     state.checking, state.scope, state.reuse, state.calls = True, None, None, None
     state.trusts = state.is_trying_out = False
