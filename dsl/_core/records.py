@@ -3,11 +3,12 @@
 import dataclasses
 import functools
 import inspect
-import sys
 import typing
 import weakref
 from collections.abc import Mapping
 from typing import Any
+
+from dsl._core.scopes import Names
 
 INVARIANTS = "__dsl_where__"
 """The class attribute that holds a `@record`'s own `where=` text."""
@@ -20,6 +21,9 @@ HOLDS_LAYERS = "__dsl_layers__"
 
 LOCALS = "__dsl_locals__"
 """The class attribute that holds the local names that a `@record`'s string annotations use."""
+
+OWN_CLASS = "__class__"
+"""The name, among those of a class's annotations, of the class that `Self` stands for."""
 
 RECORDS: weakref.WeakSet[type] = weakref.WeakSet()
 """Every `@record` class."""
@@ -93,13 +97,20 @@ def _is_buffer(annotation: Any, names: dict[str, Any], expanding: tuple[Any, ...
 
 def field_scope(cls: type) -> dict[str, Any]:
     """The names that the annotations of a class's own fields can use."""
-    return {**getattr(sys.modules.get(cls.__module__), "__dict__", {}), **class_names(cls)}
+    return Names.of(cls, class_names(cls))
 
 
 def class_names(cls: type) -> dict[str, Any]:
     """The names, beyond its module's, that annotations written in a class can use."""
     parameters = {parameter.__name__: parameter for parameter in getattr(cls, "__type_params__", ())}
-    return {**vars(cls).get(LOCALS, {}), **parameters, cls.__name__: cls}
+    fields = getattr(cls, "__dataclass_fields__", ())  # a field's default may be a class too
+    aliases = {name: member for name, member in vars(cls).items() if name not in fields and _is_a_type(member)}
+    return {**vars(cls).get(LOCALS, {}), **parameters, **aliases, cls.__name__: cls, OWN_CLASS: cls}
+
+
+def _is_a_type(value: Any) -> bool:
+    is_alias = type(value).__name__ == "TypeAliasType" or typing.get_origin(value) is not None
+    return is_alias or isinstance(value, type | typing.TypeVar | typing.NewType)
 
 
 def is_record_class(cls: Any) -> bool:
@@ -116,13 +127,19 @@ def is_named_tuple(cls: type) -> bool:
 def field_names(cls: type) -> tuple[str, ...]:
     if dataclasses.is_dataclass(cls):
         return tuple(field.name for field in dataclasses.fields(cls))
-    return tuple(getattr(cls, "_fields", None) or cls.__annotations__)
+    if is_named_tuple(cls):
+        return tuple(getattr(cls, "_fields", ()))
+    written = {name: text for base in reversed(cls.__mro__) for name, text in inspect.get_annotations(base).items()}
+    return tuple(name for name, text in written.items() if "ClassVar" not in str(text).partition("[")[0])
 
 
 def field_defaults(cls: type) -> dict[str, Any]:
     if dataclasses.is_dataclass(cls):
         return {f.name: f.default for f in dataclasses.fields(cls) if f.default is not dataclasses.MISSING}
-    return dict(getattr(cls, "_field_defaults", {}))
+    if is_record_class(cls):
+        return dict(getattr(cls, "_field_defaults", {}))
+    given = {name: getattr(cls, name) for name in field_names(cls) if hasattr(cls, name)}
+    return {name: value for name, value in given.items() if not inspect.isdatadescriptor(value)}
 
 
 def assemble(cls: type, fields: dict[str, Any]) -> Any:

@@ -7,17 +7,19 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 
-from dsl._core.mistakes import explain_malformed, is_malformed, raw_array_repair
+from dsl._core.mistakes import explain_malformed, is_malformed
 from dsl._core.sizes import describe, is_size, is_symbolic, show_shape, surely_equal
-from dsl._core.tensor import TensorBase
 from dsl._signatures import likeness
-from dsl._signatures.kinds import elements, is_exact_kind, is_kind, is_lazy, kind_of
+from dsl._signatures.faults import Fault as Fault
+from dsl._signatures.faults import wrong_kind
+from dsl._signatures.formulas import evaluate_formula
+from dsl._signatures.kinds import elements, is_exact_kind, is_kind, is_lazy, is_leaf, is_number_of, kind_of
 from dsl._signatures.namespace import DTypeVariable, Namespace, field_path
-from dsl._signatures.protocols import is_protocol
-from dsl._signatures.reading import Declared, hides_shapes, holds_arrays, read_fields, read_record
+from dsl._signatures.reading import Declared, hides_shapes, holds_arrays, read_fields
 from dsl._signatures.shapes import Axis
+from dsl._signatures.sizing import degree, merge
+from dsl._signatures.structures import fits_structure, show_structure
 from dsl._signatures.types import (
-    NONE,
     ArrayType,
     CallableType,
     ChoiceType,
@@ -35,16 +37,7 @@ from dsl._sizes.expressions import Expr, evaluate, holds, names_in, show
 from typeclasses._elements import dtype_name, element_of
 from typeclasses._sets import admits, set_name
 
-
-@dataclasses.dataclass(frozen=True)
-class Fault:
-    """One way in which a value does not fit its type."""
-
-    kind: Literal["shape", "dtype", "type", "precondition"]
-    path: str
-    declared: str
-    found: str
-    notes: tuple[str, ...] = ()
+_MOST_STACKED = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,6 +89,10 @@ class Binder:
         self._origins: dict[str, _Place] = {}
         self._stretchable: set[str] = set()  # names seen only as `#n`
         self._arithmetic: list[tuple[Axis, Any, _Place]] = []
+        self._formulas: list[tuple[Axis, Any, _Place, Namespace]] = []
+        self._structures: dict[str, tuple[Any, str]] = {}
+        """Each named structure of pytrees, and the path of the first that had it."""
+        self._composed: list[tuple[str, Any, str, Namespace]] = []
         self._conditions: list[tuple[Expr, str]] = []
 
     def bind_entries(
@@ -138,14 +135,14 @@ class Binder:
             self._bind_dtype(declared, dtype_set, _Place(path, declared.dtype_text, array, variable, is_dtype=True))
         elif isinstance(type_, LikeType):
             self._likes.append((type_, value, path, names))
-            self.bind(type_.base, value, path, names)
+            self.bind(self._stacked_to_fit(type_.base, value, path, names), value, path, names)
         elif isinstance(type_, CallableType) and callable(value):
             self.callables.append(TypedCallable(type_, value, path, names))
         elif isinstance(type_, UnionType):
             self._bind_union(type_, value, path, names)
         elif not is_kind(type_, value):
             if holds_arrays(type_):
-                self.faults.append(_wrong_kind(type_, value, path))
+                self.faults.append(wrong_kind(type_, value, path))
             elif isinstance(type_, ChoiceType) and type(value) is type(type_.values[0]):  # no proof covers it
                 self.faults.append(Fault("type", path, show_type(type_), repr(value)))
         elif hides_shapes(type_) or (isinstance(type_, CollectionType) and is_lazy(type_, value)):
@@ -158,6 +155,8 @@ class Binder:
             for index, (item, element) in enumerate(zip(type_.items, value, strict=True)):
                 self.bind(item, element, f"{path}[{index}]", names)
         elif isinstance(type_, CollectionType):
+            if type_.structure and value is not None:
+                self._bind_structure(type_, type_.structure, value, path, names)
             found = elements(type_, value)
             for item, (label, element) in zip(names.item_types(type_, len(found), path), found, strict=True):
                 self.bind(item, element, path + label, names)
@@ -178,6 +177,8 @@ class Binder:
             return
         start = 0
         for axis in axes:
+            if axis.formula:
+                self._formulas.append((axis, shape[start], place, names))
             self._bind_axis(axis, tuple(shape[start : start + spare]) if axis.variadic else shape[start], place)
             start += spare if axis.variadic else 1
 
@@ -192,6 +193,9 @@ class Binder:
                 axis, size, place = self._arithmetic.pop(0)
                 assert axis.size is not None
                 self._bind_axis(dataclasses.replace(axis, size=show(axis.size)), size, place)
+        if self._formulas or self._composed:
+            self._formulas = [pending for pending in self._formulas if not self._check_formula(*pending)]
+            self._composed = [pending for pending in self._composed if not self._check_structure(*pending)]
         while self._likes and not self.faults:  # `through` is only given values that fit their own types
             self._compare(*self._likes.pop(0))
         conditions, self._conditions = self._conditions, []
@@ -209,6 +213,52 @@ class Binder:
         other = Binder()
         vars(other).update({name: copy.copy(state) for name, state in vars(self).items()})
         return other
+
+    def _fits(self, type_: Type, value: Any, path: str, names: Namespace) -> bool:
+        trial = self.fork()
+        trial._likes = []  # they may name values that are not checked yet
+        trial.bind(type_, value, path, names)
+        trial.settle()
+        return len(trial.faults) == len(self.faults)
+
+    def _stacked_to_fit(self, base: Type, value: Any, path: str, names: Namespace) -> Type:
+        """Under `dsl.like`, a record has the axes in front that its source has, with no `dims` to repeat them."""
+        if not isinstance(base, RecordType) or base.leading:
+            return base
+        stacks = (dataclasses.replace(base, leading=(Axis(None),) * depth) for depth in range(_MOST_STACKED + 1))
+        return next((stack for stack in stacks if Binder()._fits(stack, value, path, names)), base)
+
+    def _bind_structure(self, type_: CollectionType, text: str, value: Any, path: str, names: Namespace) -> None:
+        found = jax.tree.structure(value, lambda node: is_leaf(type_.item, node))
+        if text.isidentifier():
+            self._structures.setdefault(names.prefix + text, (found, path))
+        self._composed.append((text, found, path, names))
+
+    def _check_structure(self, text: str, found: Any, path: str, names: Namespace) -> bool:
+        """False if it has to wait for a name."""
+        pieces = {piece: self._structures.get(names.prefix + piece) for piece in text.split() if piece != "..."}
+        known = {piece: bound for piece, bound in pieces.items() if bound is not None}
+        if len(known) < len(pieces):
+            self.unchecked.append(f"nothing gives the structure `{text}` of `{path}`")
+        elif not fits_structure(found, text, [known[piece][0] for piece in text.split() if piece != "..."]):
+            notes = tuple(f"`{piece}` is {show_structure(tree)}, from {at}" for piece, (tree, at) in known.items())
+            self.faults.append(Fault("type", path, f"a pytree of structure `{text}`", show_structure(found), notes))
+        return len(known) == len(pieces)
+
+    def _check_formula(self, axis: Axis, size: Any, place: _Place, names: Namespace) -> bool:
+        """False if it has to wait for a name."""
+
+        def size_of(name: str) -> Any:
+            expr = names.resolve(name)
+            return evaluate(expr, self.sizes) if self.sizes.keys() >= {*names_in(expr)} else None
+
+        if self.faults or (axis.broadcasts and size == 1):
+            return True
+        if (wanted := evaluate_formula(str(axis.formula), names.entries, size_of)) is None:
+            self.unchecked.append(f"nothing gives the names in the axis `{axis}` of `{place.path}`")
+        elif size != wanted:
+            self._fault("shape", place, f"`{axis.formula}` is {wanted}")
+        return wanted is not None
 
     def _compare(self, type_: LikeType, value: Any, path: str, names: Namespace) -> None:
         wanted = likeness.expected(type_, names.entries.get, len(names.leading))
@@ -244,7 +294,7 @@ class Binder:
             if axis.broadcasts:
                 self._stretchable.add(name)
         else:
-            merged = _merge(self.sizes[name], name in self._stretchable, size, axis.broadcasts)
+            merged = merge(self.sizes[name], name in self._stretchable, size, axis.broadcasts)
             if merged is None:
                 self._fault("shape", place, *self._sources([name], size))
             else:
@@ -258,7 +308,7 @@ class Binder:
         unknown = [name for name in names if name not in self.sizes]
         if axis.broadcasts and surely_equal(size, 1):
             return
-        if len(unknown) == 1 and _degree(axis.size, unknown[0]) == 1:
+        if len(unknown) == 1 and degree(axis.size, unknown[0]) == 1:
             offset, at_one = (evaluate(axis.size, {**self.sizes, unknown[0]: value}) for value in (0, 1))
             if at_one != offset:
                 if (size - offset) % (at_one - offset) != 0 or (size - offset) // (at_one - offset) < 0:
@@ -276,22 +326,18 @@ class Binder:
         if (option := self.option_for(union, value, path, names)) is not None:
             self.bind(option, value, path, names)
         elif holds_arrays(union):
-            self.faults.append(_wrong_kind(union, value, path))
+            self.faults.append(wrong_kind(union, value, path))
 
     def option_for(self, union: UnionType, value: Any, path: str, names: Namespace) -> Type | None:
         """The option of a union that a value is held to: the first that it fits, or else the first of its kind."""
+        if (number := next((option for option in union.options if is_number_of(option, value)), None)) is not None:
+            return number
         options = [option for option in union.options if is_kind(option, value)]
         # An option that admits anything must not excuse a tensor from the options that describe one.
         options = [option for option in options if holds_arrays(option)] or options
         options = [option for option in options if is_exact_kind(option, value)] or options
-        for option in options if len(options) > 1 else ():
-            trial = self.fork()
-            trial._likes = []  # they may name values that are not checked yet
-            trial.bind(option, value, path, names)
-            trial.settle()
-            if len(trial.faults) == len(self.faults):
-                return option
-        return next(iter(options), None)
+        fitting = (option for option in options if len(options) > 1 and self._fits(option, value, path, names))
+        return next(fitting, next(iter(options), None))
 
     def _sources(self, names: Sequence[str], other: Any = None) -> tuple[str, ...]:
         """Where each name got its size. In a proof a name is its own size, which needs no saying."""
@@ -319,45 +365,3 @@ def _show_size(size: Any) -> str:
 
 def _count_axes(rank: int) -> str:
     return "1 axis" if rank == 1 else f"{rank} axes"
-
-
-def _merge(old: Any, old_stretches: bool, new: Any, new_stretches: bool) -> Any:
-    """The size or the sizes that two uses of a name agree on, or None."""
-    if isinstance(old, tuple):
-        missing = len(new) - len(old)
-        if (missing > 0 and not old_stretches) or (missing < 0 and not new_stretches):
-            return None
-        pairs = zip((1,) * missing + old, (1,) * -missing + new, strict=True)
-        merged = tuple(_merge(a, old_stretches, b, new_stretches) for a, b in pairs)
-        return None if any(size is None for size in merged) else merged
-    if old_stretches and surely_equal(old, 1):
-        return new
-    if (new_stretches and surely_equal(new, 1)) or old == new or (new_stretches and new == 1):
-        return old
-    return new if old_stretches and old == 1 else None
-
-
-def _degree(expr: Expr, name: str) -> int:
-    """The degree of an expression in a name, where anything but a polynomial counts as more than linear."""
-    if not isinstance(expr, tuple):
-        return int(expr == name)
-    degrees = [_degree(operand, name) for operand in expr[1:]]
-    return max(degrees) if expr[0] in ("+", "-") else sum(degrees) if expr[0] == "*" else 2 * max(degrees)
-
-
-def _wrong_kind(type_: Type, value: Any, path: str) -> Fault:
-    found, notes = describe(value), tuple[str, ...]()
-    wanted = next((o for o in type_.options if o != NONE), type_) if isinstance(type_, UnionType) else type_
-    if isinstance(value, tuple | list):
-        found = f"a {type(value).__name__} of {len(value)}"
-    if isinstance(wanted, ArrayType) and isinstance(value, TensorBase):
-        found, notes = f"a Tensor {found}", ("the annotation is of a raw array: take the tensor's `.array`",)
-    elif isinstance(wanted, ArrayType) and wanted.kind == "tensor" and value is not None:
-        found = f"a raw array {found}" if hasattr(value, "shape") else found
-        notes = (raw_array_repair() if hasattr(value, "shape") else "wrap it in `dsl.tensor(...)`",)
-    elif isinstance(wanted, RecordType) and is_protocol(wanted.cls):
-        notes = tuple(f"it has no `{name}`" for name in read_record(wanted.cls).types if not hasattr(value, name))
-    elif isinstance(wanted, RecordType) and wanted.cls.__name__ == found:
-        repair = "in a notebook, run the cells that define this function and build the value again"
-        found, notes = f"another {found}", (f"`{found}` has been defined more than once; {repair}",)
-    return Fault("type", path, show_type(type_), found, notes)

@@ -39,3 +39,9 @@ def decorators_of(function: Any) -> Decorators:
 def is_ours(wrapper: Any) -> bool:
     """Whether a function is a wrapper that `dsl.typed`, `dsl.jit` or one of our transforms made."""
     return inspect.isfunction(wrapper) and owner_of(wrapper.__code__.co_filename) is Owner.LANGUAGE
+
+
+def is_opted_out(function: Any) -> bool:
+    """Whether `typing.no_type_check` is among a function's decorators."""
+    marked = inspect.unwrap(function, stop=lambda wrapper: hasattr(wrapper, "__no_type_check__"))
+    return bool(getattr(marked, "__no_type_check__", False))

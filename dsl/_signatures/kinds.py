@@ -16,7 +16,9 @@ from dsl._signatures.types import (
     ChoiceType,
     CollectionType,
     ElementType,
+    FunctionType,
     LikeType,
+    OtherType,
     OuterType,
     RecordType,
     ScalarType,
@@ -26,10 +28,15 @@ from dsl._signatures.types import (
     VariableType,
 )
 
+_NUMBERS = {int: "biu", float: "biuf", complex: "biufc"}
+"""The kinds of dtype that each of Python's numbers stands for in an annotation."""
+
 
 def is_kind(type_: Type, value: Any) -> bool:
     match type_:
         case ArrayType() if isinstance(value, jax.ShapeDtypeStruct):
+            return True
+        case ArrayType(is_of_any_library=True) if isinstance(value, TensorBase):
             return True
         case ArrayType(kind="tensor"):
             return isinstance(value, TensorBase)
@@ -62,7 +69,23 @@ def is_exact_kind(type_: Type, value: Any) -> bool:
     """Whether a value of the right sort is also of the right library. JAX takes numbers and NumPy arrays too."""
     if not isinstance(type_, ArrayType) or type_.kind == "tensor":
         return True
+    if type_.is_of_any_library:
+        return hasattr(value, "dtype")
     return isinstance(value, np.ndarray | np.generic if type_.kind == "numpy" else jax.Array | jax.ShapeDtypeStruct)
+
+
+def is_number_of(type_: Type, value: Any) -> bool:
+    """Whether a value is a number that a type names outright. A traced Python number is a weakly typed scalar."""
+    if isinstance(type_, OtherType):
+        return isinstance(value, np.generic) and type_.annotation in type(value).__mro__
+    if isinstance(type_, ChoiceType):
+        return type(value) in (bool, int) and is_kind(type_, value)
+    if not isinstance(type_, ScalarType) or type_.cls not in _NUMBERS:
+        return False
+    if isinstance(value, jax.core.Tracer):
+        return jax.typeof(value).weak_type and not value.shape and value.dtype.kind in _NUMBERS[type_.cls]
+    is_number = is_symbolic(value) or isinstance(value, int | float | complex)
+    return is_number and np.result_type(0 if is_symbolic(value) else type(value)).kind in _NUMBERS[type_.cls]
 
 
 def kind_of(value: Any) -> str:
@@ -86,4 +109,27 @@ def elements(type_: CollectionType, value: Any) -> list[tuple[str, Any]]:
 
 
 def is_leaf(item: Type, node: Any) -> bool:
-    return isinstance(node, TensorBase) or (node is not None and holds_arrays(item) and is_kind(item, node))
+    return isinstance(node, TensorBase) or _is_all_of_kind(item, node)
+
+
+def _is_all_of_kind(type_: Type, value: Any) -> bool:
+    """As `is_kind`, down through containers, so that a list of two pairs is not taken for a pair."""
+    match type_:
+        case TupleType(items):
+            return is_kind(type_, value) and all(map(_is_all_of_kind, items, value))
+        case CollectionType(item, kind):
+            if kind == "pytree":
+                return all(_is_all_of_kind(item, leaf) for _, leaf in elements(type_, value))
+            container = {"list": list, "tuple": tuple, "dict": Mapping}.get(kind, list | tuple)
+            return isinstance(value, container) and all(_is_all_of_kind(item, v) for _, v in elements(type_, value))
+        case UnionType(options):
+            return any(_is_all_of_kind(option, value) for option in options)
+        case VariableType(_, inner) | OuterType(inner):
+            return _is_all_of_kind(inner, value)
+        case ScalarType(cls):
+            return isinstance(value, cls) or is_number_of(type_, value)
+        case OtherType(annotation):
+            return annotation in type(value).__mro__[:-1]
+        case FunctionType():
+            return callable(value)
+    return is_kind(type_, value)

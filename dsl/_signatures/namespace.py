@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from dsl._signatures.marks import item_types, relabelled
 from dsl._signatures.reading import Declared, read_record
 from dsl._signatures.shapes import Axis
+from dsl._signatures.structures import at_leaf
 from dsl._signatures.types import ArrayType, CollectionType, ElementType, OuterType, RecordType, Type, VariableType
 from dsl._sizes.expressions import Expr, substitute
 
@@ -47,9 +48,11 @@ class Namespace:
         return Namespace(frozenset((*scope.names, *shared)), dtypes)
 
     def holding(self, scope: Declared, entries: Mapping[str, Any]) -> "Namespace":
-        return dataclasses.replace(self, entries=entries) if scope.likes else self
+        return dataclasses.replace(self, entries=entries) if scope.likes or scope.has_formulas else self
 
     def item_types(self, type_: CollectionType, count: int, path: str) -> list[Type]:
+        if type_.structure:
+            return [at_leaf(type_.item, type_.structure, index) for index in range(count)]
         return item_types(type_, count, path.removeprefix(self.prefix))
 
     def resolve(self, expr: Expr) -> Expr:

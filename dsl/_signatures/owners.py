@@ -5,11 +5,21 @@ import inspect
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
+from dsl._core.records import is_record_class
+
 
 class Owner(NamedTuple):
     cls: type
     receiver: Literal["instance", "class", "nothing"]
     """What the first parameter is given."""
+    written_in: type | None = None
+    """The class that `cls` inherits the method from, if it does."""
+    reads_fields: bool = False
+    """Whether the annotated attributes of a plain class are read as a record's fields are."""
+
+    @property
+    def is_record(self) -> bool:
+        return self.reads_fields or is_record_class(self.cls)
 
 
 def find_owner(function: Any, first_argument: Any = None) -> Owner | None:
@@ -19,8 +29,10 @@ def find_owner(function: Any, first_argument: Any = None) -> Owner | None:
         return None
     class_name, _, name = function.__qualname__.rpartition(".")
     for cls in _candidates(function, class_name, first_argument):
-        member = vars(cls).get(name)
-        if member is not None and unwrap_member(member) is function:
+        # A setter, a private method and an overload for dispatch are not found under their own names.
+        others = vars(cls).values() if cls.__name__ == class_name.rpartition(".")[2] else ()
+        members = (part for member in (vars(cls).get(name), *others) for part in _parts_of(member))
+        if (member := next((part for part in members if unwrap_member(part) is function), None)) is not None:
             if isinstance(member, staticmethod) or not inspect.signature(function).parameters:
                 return Owner(cls, "nothing")
             return Owner(cls, "class" if isinstance(member, classmethod) else "instance")
@@ -40,6 +52,14 @@ def unwrap_member(member: Any) -> Any:
     elif isinstance(member, functools.cached_property):
         member = member.func
     return inspect.unwrap(getattr(member, "__func__", member))
+
+
+def _parts_of(member: Any) -> list[Any]:
+    if isinstance(member, property):
+        return [member.fget, member.fset, member.fdel]
+    if isinstance(member, functools.singledispatchmethod):
+        return list(member.dispatcher.registry.values())
+    return [member.func] if isinstance(member, functools.partialmethod | functools.partial) else [member]
 
 
 def _candidates(function: Any, class_name: str, first_argument: Any) -> Iterator[type]:

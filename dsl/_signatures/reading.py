@@ -5,22 +5,24 @@ import dataclasses
 import enum
 import functools
 import inspect
-import re
 import types
 import typing
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-import jax
-import jaxtyping
 import numpy as np
+import typing_extensions
 
-from dsl._core.records import INVARIANTS, field_names, field_scope, is_record_class
-from dsl._core.tensor import TensorBase, dtype_set_of
-from dsl._signatures.marks import item_types, relabelled, with_marks
+from dsl._core.records import INVARIANTS, OWN_CLASS, field_names, field_scope, is_record_class
+from dsl._core.scopes import Names
+from dsl._signatures.arrays import foreign_class, is_dtype_set, read_array
+from dsl._signatures.formulas import axes_in, with_braces_read
+from dsl._signatures.generics import as_inherited, substituted
+from dsl._signatures.marks import with_marks
 from dsl._signatures.protocols import is_protocol, members_of
-from dsl._signatures.shapes import Axis, SignatureError, parse_conditions, parse_shape
+from dsl._signatures.shapes import parse_conditions
 from dsl._signatures.types import (
+    DTYPE,
     NONE,
     ArrayType,
     CallableType,
@@ -39,20 +41,17 @@ from dsl._signatures.types import (
     VariableType,
     dimension_names,
     dtype_variables,
-    map_parts,
     parts,
 )
 from dsl._sizes.expressions import Expr, names_in
-from typeclasses import Element
-from typeclasses._sets import bound_of
 
-_ANY_SHAPE = (Axis(None, variadic=True),)
 _COLLECTIONS: dict[Any, Any] = {
     **dict.fromkeys((list, collections.abc.MutableSequence), "list"),
     **dict.fromkeys((collections.abc.Iterable, collections.abc.Collection, collections.abc.Reversible), "iterable"),
     **dict.fromkeys((dict, collections.abc.Mapping, collections.abc.MutableMapping), "dict"),
     collections.abc.Sequence: "sequence",
 }
+_QUALIFIERS = (typing.Final, typing.Required, typing_extensions.ReadOnly)
 
 
 def read_type(annotation: Any, names: dict[str, Any], expanding: tuple[Any, ...] = ()) -> Type:
@@ -66,31 +65,30 @@ def read_type(annotation: Any, names: dict[str, Any], expanding: tuple[Any, ...]
             value = eval(annotation, names) if isinstance(annotation, str) else annotation.__value__
         except Exception as error:
             return OtherType(annotation, unresolved=f"{type(error).__name__}: {error}")
-        return read_type(value, names, (*expanding, annotation))
+        scope = names if isinstance(annotation, str) else _at_home(annotation, names)
+        return read_type(value, scope, (*expanding, annotation))
+    if annotation is typing.Self and OWN_CLASS in names:
+        annotation = names[OWN_CLASS]
+    if isinstance(annotation, dataclasses.InitVar):
+        return read_type(annotation.type, names, expanding)
 
     read = functools.partial(read_type, names=names, expanding=expanding)
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if isinstance(annotation, TypeVar):
-        constraints = tuple(map(read, annotation.__constraints__))
-        bound = UnionType(constraints) if constraints else read(annotation.__bound__ or Any)
-        is_of_arrays = any(isinstance(part, ArrayType | RecordType) for part in parts(bound))
-        return VariableType(annotation, bound if is_of_arrays else OtherType(annotation.__bound__ or Any))
+        return VariableType(annotation, _read_bound(annotation, names, expanding))
     if origin is None:
         return _read_plain(annotation, read)
     if type(origin).__name__ == "TypeAliasType":
         given = dict(zip(origin.__type_params__, arguments, strict=False))
-        return _substituted(read(origin), {v: read(a) for v, a in given.items()}, given)
+        return substituted(read(origin), {v: read(a) for v, a in given.items()}, given)
     if origin is typing.Annotated:
         return with_marks(read(arguments[0]), arguments[1:])
-    if origin in (typing.Final, typing.Required):
+    if origin in _QUALIFIERS:
         return read(arguments[0])
     if origin is typing.NotRequired:
         return UnionType((read(arguments[0]), NONE))
     if origin in (typing.Union, types.UnionType):
-        options = [read(option) for option in arguments]
-        if _is_any_tree(options):
-            return OtherType(annotation)
-        return UnionType(tuple(o for t in options for o in (t.options if isinstance(t, UnionType) else (t,))))
+        return _read_union(annotation, [read(option) for option in arguments])
     if origin is typing.Literal:
         return ChoiceType(arguments)
     if origin is tuple and arguments:
@@ -104,14 +102,41 @@ def read_type(annotation: Any, names: dict[str, Any], expanding: tuple[Any, ...]
         unnamed = functools.partial(inspect.Parameter, kind=inspect.Parameter.POSITIONAL_ONLY)
         parameters = [unnamed(f"argument{index}", annotation=a) for index, a in enumerate(arguments[0], 1)]
         return _read_callable(inspect.Signature(parameters, return_annotation=arguments[-1]), read)
-    if origin is type and arguments and _is_dtype_set(arguments[0]):
+    if origin is type and arguments and is_dtype_set(arguments[0]):
         return ElementType(arguments[0])
     if is_record_class(origin) or _is_typed_protocol(origin):
         pairs = [(v, a) for v, a in zip(getattr(origin, "__parameters__", ()), arguments, strict=False) if a is not Any]
-        of_types = tuple((v, read(a)) for v, a in pairs if not _is_dtype_set(a) and not _is_dtype_set(v))
+        of_types = tuple((v, read(a)) for v, a in pairs if not is_dtype_set(a) and not is_dtype_set(v))
         of_dtypes = tuple((v, a) for v, a in pairs if v not in dict(of_types) or isinstance(a, TypeVar))
         return RecordType(origin, dtype_arguments=of_dtypes, type_arguments=of_types)
-    return _read_plain(origin, read) if origin is np.ndarray else OtherType(annotation)
+    # A generic class of the user's is built like any other, unless its arguments have shapes that this would drop.
+    is_users = isinstance(origin, type) and issubclass(origin, typing.Generic)  # type: ignore[arg-type]
+    is_plain = origin in (np.ndarray, np.dtype) or (is_users and not hides_shapes(OtherType(annotation)))
+    return _read_plain(origin, read) if is_plain else OtherType(annotation)
+
+
+def _at_home(definition: Any, names: dict[str, Any]) -> dict[str, Any]:
+    """The names for the strings in an alias or a `TypeVar`, which another module may have defined."""
+    return names if definition.__module__ == names.get("__name__") else Names.of(definition)
+
+
+def _read_bound(variable: TypeVar, names: dict[str, Any], expanding: tuple[Any, ...]) -> Type:
+    if is_dtype_set(variable):
+        return OtherType(variable.__bound__ or Any)
+    read = functools.partial(read_type, names=_at_home(variable, names), expanding=expanding)
+    options = [read(constraint) for constraint in variable.__constraints__]
+    return _read_union(variable, options) if options else read(variable.__bound__ or Any)
+
+
+def _read_union(annotation: Any, options: list[Type]) -> Type:
+    if _is_any_tree(options):
+        return OtherType(annotation)
+    options = [option for type_ in options for option in (type_.options if isinstance(type_, UnionType) else (type_,))]
+    if DTYPE in options and not any(isinstance(option, ArrayType) for option in options):  # the rest spell a dtype too
+        return UnionType((DTYPE, NONE)) if NONE in options else DTYPE
+    if any(isinstance(option, ArrayType) and option.is_of_any_library for option in options):  # NumPy's `ArrayLike`
+        options = [option for option in options if not foreign_class(option)]
+    return UnionType(tuple(options))
 
 
 def _is_any_tree(options: list[Type]) -> bool:
@@ -143,17 +168,6 @@ def _is_typed_protocol(cls: Any) -> bool:
         _protocols_being_read.discard(cls)
 
 
-def _substituted(type_: Type, types: Mapping[TypeVar, Type], dtypes: Mapping[TypeVar, Any]) -> Type:
-    match type_:
-        case VariableType(variable):
-            return relabelled(types[variable], dict(type_.renames), type_.leading) if variable in types else type_
-        case ArrayType(dtype_set=TypeVar() as variable) | ElementType(TypeVar() as variable):
-            return dataclasses.replace(type_, dtype_set=dtypes.get(variable, variable))
-        case RecordType(dtype_arguments=arguments):
-            type_ = dataclasses.replace(type_, dtype_arguments=tuple((v, dtypes.get(a, a)) for v, a in arguments))
-    return map_parts(type_, lambda part: _substituted(part, types, dtypes))
-
-
 def _read_plain(annotation: Any, read: collections.abc.Callable[[Any], Type]) -> Type:
     if annotation is None or annotation is types.NoneType:
         return NONE
@@ -167,46 +181,14 @@ def _read_plain(annotation: Any, read: collections.abc.Callable[[Any], Type]) ->
         return ScalarType(annotation)
     if issubclass(annotation, enum.Enum) and len(annotation):
         return ChoiceType(tuple(annotation))
-    if issubclass(annotation, jaxtyping.AbstractArray) and hasattr(annotation, "dim_str"):
-        return _read_array(annotation)
-    if kind := _array_kind(annotation):
-        return ArrayType(kind, _ANY_SHAPE, dtype_set_of(annotation), has_shape=False)
+    if array := read_array(annotation):
+        return array
     if annotation.__name__.startswith("PyTree[") and hasattr(annotation, "leaftype"):
-        return CollectionType(read(annotation.leaftype), "pytree")
+        return CollectionType(read(annotation.leaftype), "pytree", structure=getattr(annotation, "structure", None))
     return (
         RecordType(annotation)
         if is_record_class(annotation) or _is_typed_protocol(annotation)
         else OtherType(annotation)
-    )
-
-
-def _is_dtype_set(annotation: Any) -> bool:
-    is_open = annotation is Any or (
-        isinstance(annotation, TypeVar) and not (annotation.__bound__ or annotation.__constraints__)
-    )
-    listed = typing.get_args(bound_of(annotation)) or (bound_of(annotation),)
-    return not is_open and all(isinstance(member, type) and issubclass(member, Element) for member in listed)
-
-
-def _array_kind(cls: Any) -> typing.Literal["tensor", "jax", "numpy"] | None:
-    if cls is jax.Array:
-        return "jax"
-    if not isinstance(cls, type):
-        return None
-    return "tensor" if issubclass(cls, TensorBase) else "numpy" if issubclass(cls, np.ndarray) else None
-
-
-def _read_array(annotation: Any) -> Type:
-    kind = "jax" if annotation.array_type is Any else _array_kind(annotation.array_type)
-    if kind is None:
-        return OtherType(annotation)  # another framework's array
-    dtypes = annotation.dtypes if isinstance(annotation.dtypes, tuple | list) else None
-    return ArrayType(
-        kind,
-        parse_shape(annotation.dim_str),
-        dtype_set_of(annotation.array_type),
-        annotation.dtype.__name__,
-        None if dtypes is None else tuple(dtypes),
     )
 
 
@@ -245,51 +227,19 @@ class Declared:
         found = {name: [p for p in parts(type_) if isinstance(p, LikeType)] for name, type_ in self.types.items()}
         return {name: likes for name, likes in found.items() if likes}
 
+    @functools.cached_property
+    def has_formulas(self) -> bool:
+        return any(axis.formula for type_ in self.types.values() for axis in axes_in(type_))
+
     @property
     def unresolved(self) -> list[tuple[str, OtherType]]:
         every = ((name, part) for name, type_ in self.types.items() for part in parts(type_))
         return [(name, part) for name, part in every if isinstance(part, OtherType) and part.unresolved]
 
     def validate(self, known: collections.abc.Container[str] = ()) -> None:
-        """Refuse a misspelt name in `where` or `dims`, and a tensor annotation that cannot be evaluated."""
-        for name, part in self.unresolved:
-            if re.search(r"Tensor|\[.*,\s*['\"]", str(part.annotation)):
-                raise SignatureError(
-                    f"cannot evaluate the annotation of `{name}` in {self.name}: {part.unresolved}",
-                    "import its names at run time, outside `if TYPE_CHECKING:`",
-                    code="annotation",
-                )
-        defined = {name for type_ in self.types.values() for name in dimension_names(type_)}.union(self.int_entries)
-        every = [part for type_ in self.types.values() for part in parts(type_)]
-        chained = [item_types(part, 2, "") for part in every if isinstance(part, CollectionType) and part.chain]
-        every += (part for items in chained for item in items for part in parts(item))
-        for name in self.likes:
-            self._validate_likes([name])
-        for record in (part for part in every if isinstance(part, RecordType)):
-            fields = read_record(record.cls)
-            verb = f"dims or chain in {self.name} names" if chained else f"dims in {self.name} renames"
-            defined |= fields.linkable
-            for name in (name for name, _ in record.renames if name not in fields.linkable):
-                raise SignatureError(
-                    f"{verb} `{name}`, but {fields.name} has no such dimension",
-                    f"its dimensions are {', '.join(fields.names) or 'none'}",
-                )
-        for name in self.names:
-            if name not in defined and name not in known and name.isidentifier():
-                raise SignatureError(
-                    f"the precondition of {self.name} names `{name}`, which is no dimension or `int` of it",
-                    f"the names are {', '.join(sorted(defined)) or 'none'}",
-                )
+        from dsl._signatures.validating import validate
 
-    def _validate_likes(self, trail: list[str]) -> None:
-        for source in (source.partition(".")[0] for like in self.likes.get(trail[-1], ()) for source in like.sources):
-            if source not in self.types or source == "return":
-                names = ", ".join(name for name in self.types if name not in ("return", trail[-1])) or "none"
-                summary = f"like in {self.name} names `{source}`, which is no parameter or field of it"
-                raise SignatureError(summary, f"the names are {names}")
-            if source in trail:
-                raise SignatureError(f"`{source}` in {self.name} is like itself", "give one of them a type of its own")
-            self._validate_likes([*trail, source])
+        validate(self, known)
 
 
 def _is_int(type_: Type) -> bool:
@@ -315,7 +265,7 @@ def read_fields(record: RecordType) -> Declared:
     if not record.type_arguments:
         return fields
     given = {variable: OuterType(type_) for variable, type_ in record.type_arguments}
-    return dataclasses.replace(fields, types={n: _substituted(t, given, {}) for n, t in fields.types.items()})
+    return dataclasses.replace(fields, types={n: substituted(t, given, {}) for n, t in fields.types.items()})
 
 
 @functools.lru_cache(maxsize=1024)
@@ -325,17 +275,24 @@ def _read_resolved_record(cls: type) -> Declared:
     conditions: list[Expr] = []
     for base in reversed(cls.__mro__):
         conditions += parse_conditions(vars(base).get(INVARIANTS, ""))
-        read = functools.partial(read_type, names=field_scope(base))
-        for parent in vars(base).get("__orig_bases__", ()):  # as in `class Rollout(Step[Float[Tensor, "d"]])`
-            if is_record_class(typing.get_origin(parent)) and isinstance(given := read(parent), RecordType):
-                found = {name: _substituted(type_, dict(given.type_arguments), {}) for name, type_ in found.items()}
+        scope = field_scope(base)
+        read = functools.partial(read_type, names=scope)
+        for parent in generic_parents(base):
+            found |= {name: as_inherited(found[name], parent) for name in field_names(parent.cls) if name in found}
         for name, written in members_of(base) if is_protocol(cls) else inspect.get_annotations(base).items():
             if name in wanted:
-                found[name] = _read_callable(written, read) if isinstance(written, inspect.Signature) else read(written)
+                type_ = _read_callable(written, read) if isinstance(written, inspect.Signature) else read(written)
+                found[name] = with_braces_read(type_, dict.fromkeys(wanted, NONE), scope)
     record = Declared(cls.__name__, {name: found.get(name, OtherType(Any)) for name in wanted}, tuple(conditions))
     if record.unresolved:
         raise _Unresolved(record)
     return record
+
+
+def generic_parents(cls: type) -> list[RecordType]:
+    """The records that a class inherits from with arguments, as in `class Head(Linear[f32])`."""
+    given = (parent for parent in vars(cls).get("__orig_bases__", ()) if is_record_class(typing.get_origin(parent)))
+    return [type_ for parent in given if isinstance(type_ := read_type(parent, field_scope(cls)), RecordType)]
 
 
 def deep_parts(types: collections.abc.Iterable[Type]) -> collections.abc.Iterator[Type]:
@@ -358,6 +315,8 @@ def holds_arrays(type_: Type) -> bool:
 
 def hides_shapes(type_: Type) -> bool:
     """Whether a type gives shapes that no check of a value can reach, as `Iterator[Float[Array, "n"]]` does."""
+    if foreign_class(type_):
+        return True
     if isinstance(type_, FunctionType):
         inner = [type_.result]
     elif isinstance(type_, OtherType) and not type_.unresolved:

@@ -1,5 +1,6 @@
 """Shape strings, in jaxtyping's syntax, and `where=` conditions."""
 
+import ast
 import dataclasses
 import functools
 import re
@@ -21,12 +22,21 @@ class Axis:
     """None for `_` and `...`. A variadic axis has a name that starts with `*`."""
     variadic: bool = False
     broadcasts: bool = False
+    formula: str | None = None
+    """In place of a size, Python that is more than arithmetic, such as `int(n*0.5)`. It is evaluated in each check."""
+    per_leaf: str | None = None
+    """The `n` of `?n`, which becomes a size at each leaf of a pytree with a named structure."""
+    text: str = dataclasses.field(default="", compare=False, repr=False)
+    """The size as it was written."""
 
     def __str__(self) -> str:
-        text = ("..." if self.variadic else "_") if self.size is None else show(self.size)
+        if self.per_leaf:
+            return f"{'#' * self.broadcasts}{'*' * self.variadic}?{self.per_leaf}"
+        text = self.formula or (("..." if self.variadic else "_") if self.size is None else show(self.size))
         return f"#{text}" if self.broadcasts else text
 
 
+BRACES = re.compile(r"\{([^{}]*)\}")
 _AXIS = re.compile(r"(?P<marks>(?:[#*_?]|\w+=(?!=))*)(?P<size>.*)")
 
 
@@ -42,12 +52,24 @@ def _parse_axis(token: str, shape: str) -> Axis:
     assert match is not None
     marks, size = re.sub(r"[^\W_]\w*=", "", match["marks"]), match["size"]
     variadic, broadcasts = "*" in marks, "#" in marks
-    # `?n` differs from one leaf of a pytree to the next, so it ties nothing that we check.
-    if "_" in marks or "?" in marks or not size:
+    if "_" in marks or not size:
         return Axis(None, variadic)
+    if "?" in marks:
+        return Axis(None, variadic, broadcasts, per_leaf=size)
     if variadic:
         return Axis(f"*{_as_python_reads(size)}", variadic, broadcasts)
-    return Axis(parse_size(size, f"the shape {shape!r}"), broadcasts=broadcasts)
+    return axis_of(size, broadcasts, shape)
+
+
+def axis_of(text: str, broadcasts: bool, shape: str) -> Axis:
+    try:
+        return Axis(parse_size(text, f"the shape {shape!r}"), broadcasts=broadcasts, text=text)
+    except SignatureError as error:
+        try:
+            ast.parse(BRACES.sub("1", text), mode="eval")
+        except SyntaxError:
+            raise error from None
+    return Axis(None, broadcasts=broadcasts, formula=text, text=text)
 
 
 def parse_size(text: str, context: str) -> Expr:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import jax
+import numpy as np
 
 from dsl._signatures.shapes import Axis
 from dsl._signatures.within import Within
@@ -26,6 +27,8 @@ class ArrayType:
     has_shape: bool = True
     """False for a bare `Tensor` or `jax.Array`, whose `...` is our guess and not the author's promise."""
     within: Within | None = None
+    is_of_any_library: bool = False
+    """As `Float[Any, "n"]` is. A proof takes it for a JAX array."""
 
     def in_category(self, dtype: Any) -> bool:
         if self.category_dtypes is None:
@@ -92,6 +95,8 @@ class CollectionType:
     item: "Type"
     kind: Literal["list", "tuple", "sequence", "iterable", "dict", "pytree"]
     chain: Links | None = None
+    structure: str | None = None
+    """The `T` of `PyTree[..., "T"]`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -191,6 +196,8 @@ Type: TypeAlias = (
 INT = ScalarType(int)
 FLOAT = ScalarType(float)
 NONE = ChoiceType((None,))
+DTYPE = OtherType(np.dtype)
+"""A dtype, in any spelling that `DTypeLike` admits."""
 
 
 def parts(type_: Type) -> Iterator[Type]:
@@ -268,4 +275,6 @@ def show_type(type_: Type) -> str:
             return f"({', '.join(map(show_type, parameters))}) -> {show_type(result)}"
         case LikeType():
             return f"the type of {type_}"
+        case _ if type_ == DTYPE:
+            return "a dtype"
     return str(type_) if isinstance(type_, ArrayType) else "anything"

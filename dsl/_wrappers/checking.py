@@ -1,20 +1,24 @@
 """`dsl.check`."""
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from dsl._checker.driver import check_call, check_signature
-from dsl._checker.report.diagnostics import Diagnostic, Report
+from dsl._checker.report.diagnostics import IS_OPTED_OUT, Diagnostic, Report
 from dsl._checker.report.places import definition_of
 from dsl._compat.frames import user_frame
 from dsl._core.frames import boundary
 from dsl._core.sizes import describe
+from dsl._signatures.decorators import is_opted_out
 from dsl._signatures.owners import unwrap_member
 from dsl._signatures.shapes import SignatureError
 from dsl._signatures.signature import Signature, display_name
 from dsl._wrappers.contract import Contract, contract_of, local_names
+
+_WORST_FIRST = ("refuted", "skipped", "tested", "proved")
 
 
 @boundary
@@ -37,6 +41,8 @@ def find_contract(member: Any) -> Contract:
     """The contract of anything that leads to a function: a method, a property, an instance with `__call__`."""
     if isinstance(member, property | functools.cached_property):
         member = member.fget if isinstance(member, property) else member.func
+    while isinstance(member, functools.partial) and not (member.args or member.keywords):
+        member = member.func
     given, receiver = describe(member), getattr(member, "__self__", None)
     if callable(member) and not inspect.isfunction(unwrap_member(member)):
         receiver = member
@@ -49,15 +55,34 @@ def find_contract(member: Any) -> Contract:
 
 
 def check_contract(contract: Contract, ignored: Collection[str] = ()) -> Report:
+    function = inspect.unwrap(contract.function)
+    file, line, _ = definition_of(function.__code__)
+    if reason := contract.skipped or (IS_OPTED_OUT if is_opted_out(contract.outermost) else None):
+        return Report(display_name(function), file, line, "skipped", reason)
     try:
-        return check_signature(contract.signature(), ignored)
+        return _joined([check_signature(signature, ignored) for signature in contract.variants()])
     except SignatureError as error:
-        function = inspect.unwrap(contract.function)
-        file, line, _ = definition_of(function.__code__)
         if error.code == "annotation":  # the program may be right; only we cannot read it
             return Report(display_name(function), file, line, "skipped", "; ".join((error.summary, *error.notes)))
         diagnostic = Diagnostic("error", error.code, file, line, error.summary, None, error.notes)
         return Report(display_name(function), file, line, "refuted", None, [diagnostic])
+
+
+def _joined(reports: list[Report]) -> Report:
+    """One report for all the overloads of a function."""
+    worst = min(reports, key=lambda report: _WORST_FIRST.index(report.verdict))
+    if len(reports) == 1:
+        return worst
+    diagnostics = {(d.code, d.file, d.line): d for report in reversed(reports) for d in report.diagnostics}
+    covers = {"assumed": ["each call fits one of the overloads"]}
+    for label, values in (item for report in reports for item in report.covers.items()):
+        covers[label] = list(dict.fromkeys((*covers.get(label, ()), *values)))
+    seen = {report.indices for report in reports}
+    indices = next((found for found in ("out-of-range", "unknown", "in-range") if found in seen), None)
+    if indices == "in-range" and worst.verdict != "proved":
+        indices = "unknown"
+    ordered = sorted(diagnostics.values(), key=lambda d: (d.severity, d.file, d.line))
+    return dataclasses.replace(worst, diagnostics=ordered, covers=covers, indices=cast(Any, indices))
 
 
 class Callee(NamedTuple):

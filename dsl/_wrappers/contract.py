@@ -9,11 +9,12 @@ from types import FrameType
 from typing import Any
 
 from dsl._core.proof import state
-from dsl._core.records import class_names
+from dsl._signatures.attributes import has_annotated_state
 from dsl._signatures.decorators import is_ours
-from dsl._signatures.owners import find_owner
+from dsl._signatures.owners import Owner, find_owner
 from dsl._signatures.promises import Promise
 from dsl._signatures.signature import Signature, read_signature
+from dsl._signatures.variants import constructor_of, overloads_of
 
 ATTRIBUTE = "__dsl_contract__"
 
@@ -46,6 +47,8 @@ class Contract:
         """Whether `self` has leaves that cannot be traced, as an Equinox module with an activation does."""
         self.wrapper: Any = None
         """What `typed` made of the function."""
+        self.skipped: str | None = None
+        """Why it cannot be checked, if it stands for a `def` that nothing can call."""
         self._outer: Any = function
         self._receiver: type | None = None
         self._signature: Signature | None = None
@@ -53,33 +56,62 @@ class Contract:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_signature": None}
 
+    @property
+    def outermost(self) -> Any:
+        return self.wrapper if self._outer is self.function and self.wrapper else self._outer
+
     def called_as(self, outer: Any, receiver: Any) -> "Contract":
         """The contract of the object that users call: under more decorators, or as the method of a subclass."""
         called = copy.copy(self)
         called._outer = self.function if outer is self.wrapper else outer  # a check does what `typed` does
         called._receiver = None if receiver is None else receiver if isinstance(receiver, type) else type(receiver)
+        if called._outer is not self._outer or called._receiver is not self._receiver:
+            called._signature = None
         return called
 
     def signature(self, first_argument: Any = None) -> Signature:
         """Read late, since a method's class and the names in string annotations do not exist at definition."""
         if self._signature is None:
-            owner, names = find_owner(self.function, self._receiver or first_argument), self.names
-            if owner and self._receiver and issubclass(self._receiver, owner.cls):
-                owner, names = owner._replace(cls=self._receiver), names | class_names(owner.cls)
-            signature = read_signature(inspect.unwrap(self.function), self.where, owner, names)
-            for transform in self.transforms:
-                signature = transform(signature)
-            signature = dataclasses.replace(signature, promises=self.promises)
-            signature.validate()
-            is_held = self._outer is self.function or is_ours(self._outer)
-            self._signature = dataclasses.replace(
-                signature,
-                function=self._outer,
-                is_compiled=self.is_compiled and is_held,
-                is_trusted=self.is_trusted,
-                described=self.function if is_held else None,
-            )
+            self._signature = self._read(self._owner(first_argument))
         return self._signature
+
+    def variants(self) -> list[Signature]:
+        """The signatures to prove, when no call is given."""
+        signature = self.signature()
+        owner = signature.owner
+        if owner and signature.name.endswith(".__post_init__") and (constructor := constructor_of(owner.cls)):
+            return [dataclasses.replace(self._read(owner, constructor), is_constructor=True)]
+        if owner and has_annotated_state(owner.cls):
+            signature = self._read(owner := owner._replace(reads_fields=True))
+        return self.overloads(owner) or [signature]
+
+    def overloads(self, owner: Owner | None) -> list[Signature]:
+        """They count only if they have shapes."""
+        found: list[Signature] = []
+        for python in overloads_of(inspect.unwrap(self.function)):
+            found.append(dataclasses.replace(self._read(owner, python), earlier=tuple(found)))
+        return found if any(overload.has_own_shapes for overload in found) else []
+
+    def _owner(self, first_argument: Any) -> Owner | None:
+        owner = find_owner(self.function, self._receiver or first_argument)
+        if owner and self._receiver and self._receiver is not owner.cls and issubclass(self._receiver, owner.cls):
+            return owner._replace(cls=self._receiver, written_in=owner.cls)
+        return owner
+
+    def _read(self, owner: Owner | None, python: inspect.Signature | None = None) -> Signature:
+        signature = read_signature(inspect.unwrap(self.function), self.where, owner, self.names, python)
+        for transform in self.transforms:
+            signature = transform(signature)
+        signature = dataclasses.replace(signature, promises=self.promises)
+        signature.validate()
+        is_held = self._outer is self.function or is_ours(self._outer)
+        return dataclasses.replace(
+            signature,
+            function=self._outer,
+            is_compiled=self.is_compiled and is_held,
+            is_trusted=self.is_trusted,
+            described=self.function if is_held else None,
+        )
 
 
 def contract_of(function: Any) -> Contract | None:

@@ -15,12 +15,14 @@ from dsl._core.frames import boundary
 from dsl._core.guards import check_level
 from dsl._core.proof import state
 from dsl._core.records import DATA_FIELDS, HOLDS_LAYERS, INVARIANTS, LOCALS, RECORDS, field_names
+from dsl._core.scopes import defining
 from dsl._core.sizes import describe
 from dsl._core.tensor import TensorBase
 from dsl._signatures.binding import Binder
 from dsl._signatures.namespace import Namespace
 from dsl._signatures.reading import is_static, read_record
 from dsl._signatures.signature import argument_error
+from dsl._signatures.validating import validate
 from dsl._wrappers.callables import register_with_layers, takes_layers
 from dsl._wrappers.contract import local_names
 from dsl._wrappers.memory import is_safe_to_keep, remember, types_of
@@ -66,10 +68,14 @@ def record(cls: Any = None, /, *, where: str = "") -> Any:
     setattr(cls, INVARIANTS, where)
     setattr(cls, LOCALS, local_names(inspect.get_annotations(cls), user_frame()))
     add_display(cls)
-    cls = dataclasses.dataclass(frozen=True, eq=False)(cls)
+    return _as_pytree(dataclasses.dataclass(frozen=True, eq=False)(cls))
+
+
+@defining()
+def _as_pytree(cls: Any) -> Any:
     fields = read_record(cls)
     if not fields.unresolved:
-        fields.validate()
+        validate(fields)
     marked = {field.name: field.metadata.get("static") for field in dataclasses.fields(cls)}
     static = [name for name, type_ in fields.types.items() if marked[name] or is_static(type_, floats=True)]
     RECORDS.add(cls)
@@ -98,7 +104,7 @@ def _settings(record: Any) -> list[tuple[type, Any]]:
 
 def _guard_init(cls: Any, static: list[str]) -> None:
     generated, is_checked = cls.__init__, check_level() != "off"
-    validate = boundary(_validate)
+    check = boundary(_validate)
     passed: dict[Any, None] = {}
 
     @functools.wraps(generated)
@@ -108,9 +114,9 @@ def _guard_init(cls: Any, static: list[str]) -> None:
             return
         generated(self, *args, **fields)
         if state.checking:
-            validate(self, cls, static)
+            check(self, cls, static)
         elif is_checked and (key := types_of(vars(self))) not in passed:
-            validate(self, cls, static)
+            check(self, cls, static)
             if is_safe_to_keep(key):
                 remember(passed, key, None)
 

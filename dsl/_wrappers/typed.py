@@ -16,6 +16,7 @@ from dsl._core.frames import boundary, hide_internals
 from dsl._core.guards import Role, check_level
 from dsl._core.names import enclosing_scope
 from dsl._core.proof import Scope, state
+from dsl._core.scopes import defining
 from dsl._core.sizes import describe
 from dsl._signatures.binding import Binder
 from dsl._signatures.bounding import hold_to_bounds
@@ -139,7 +140,11 @@ class _Calls:
     def _run_real(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         signature = self._contract.signature(args[0] if args else None)
         # A size such as `{len(self.names)}` may depend on what no key captures.
-        key = None if signature.computed else types_of((args, kwargs) if kwargs else args)
+        key = (
+            None
+            if signature.computed or signature.declared.has_formulas
+            else types_of((args, kwargs) if kwargs else args)
+        )
         if (known := self._passed.get(key)) is not None:
             outer, state.scope = state.scope, Scope(signature.name, signature.codes, dict(known[0]))
             try:
@@ -205,9 +210,10 @@ def make_contract(decorator: str, function: Any, where: str, promises: tuple[Pro
     conditions = ", ".join(filter(None, (earlier.where, where))) if earlier and isinstance(where, str) else where
     contract = Contract(function, conditions, local_names(inner.__annotations__, user_frame()))
     contract.promises = tuple(dict.fromkeys((*(earlier.promises if earlier else ()), *promises)))
-    signature = read_signature(inner, conditions, None, contract.names)
-    if not is_method(inner) and not signature.declared.unresolved and not contract.transforms:
-        dataclasses.replace(signature, promises=contract.promises).validate()
+    with defining():
+        signature = read_signature(inner, conditions, None, contract.names)
+        if not is_method(inner) and not signature.declared.unresolved and not contract.transforms:
+            dataclasses.replace(signature, promises=contract.promises).validate()
     return contract
 
 

@@ -1,5 +1,7 @@
 """Choosing the shape and the dtype of each array in a case."""
 
+import dataclasses
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -12,7 +14,7 @@ from dsl._compat.symbolic import active_path
 from dsl._ops import Tensor
 from dsl._signatures.namespace import DTypeVariable, Namespace
 from dsl._signatures.shapes import Axis
-from dsl._signatures.types import ArrayType
+from dsl._signatures.types import ArrayType, Type, parts
 from dsl._sizes.expressions import Expr, evaluate, holds, names_in
 from typeclasses import bool_, c64, f32, i32, string, u32
 from typeclasses._elements import ELEMENTS, dtype_name
@@ -20,9 +22,13 @@ from typeclasses._sets import members
 
 Option = TypeVar("Option")
 
+NO_DEFAULT: Any = inspect.Parameter.empty
 LENGTH = "length of every list"
 FREE_RANK = "rank of ..."
+ON_THE_HOST = "NumPy"
+"""The choice of an array that has data at concrete sizes."""
 _USUAL = (f32, i32, u32, c64, bool_)
+_MOST_WRITABLE = 2**22
 
 
 class ArrayPlanner:
@@ -77,7 +83,9 @@ class ArrayPlanner:
 
     def _plan_array(self, type_: ArrayType, path: str, names: Namespace) -> Build:
         if type_.kind == "numpy":
-            raise CannotBuild(f"`{path}` is a NumPy array, which cannot be traced")
+            self.case.choices.taken[f"kind of {path}"] = ON_THE_HOST
+            self.case.gaps.append(f"`{path}` is a NumPy array, which was tried at a few sizes; annotate a JAX array")
+            return on_the_host(self._plan_array(dataclasses.replace(type_, kind="jax"), path, names))
         if not type_.has_shape:
             example = f'Float[{"Tensor" if type_.kind == "tensor" else "Array"}, "n d"]'
             advice = f"`{path}` has no shape; annotate it as in `{example}`"
@@ -122,6 +130,17 @@ class ArrayPlanner:
         self._variadics[str(axis.size)] = max(sizes, self._variadics.get(str(axis.size), []), key=len)
         return sizes
 
+    def _plan_dtype_argument(self, path: str, default: Any, result: Type) -> Build:
+        """Like `Float`, a dtype is taken at its usual member: the default, or else one that the result can have."""
+        arrays = [part for part in parts(result) if isinstance(part, ArrayType) and part.category_dtypes]
+        fitting = (element.dtype for element in _USUAL if any(array.in_category(element.dtype) for array in arrays))
+        dtype = default if isinstance(default, str | type | np.dtype) and default is not NO_DEFAULT else None
+        if dtype is None and (dtype := next(fitting, None)) is None:
+            dtype = f32.dtype
+            self.case.guesses.append(Guess(f"`{path}` was taken for f32; give it a default", is_gap=False))
+        self.case.choices.taken[path] = dtype_name(np.dtype(dtype))
+        return lambda inputs: dtype
+
     def _plan_dtype(self, type_: ArrayType, path: str, names: Namespace) -> Any:
         self.case.dtypes.add(dtype := self._choose_dtype(type_, path, names))
         if isinstance(variable := names.resolve_dtype(type_), DTypeVariable):
@@ -157,12 +176,15 @@ def as_weak_int(number: Any) -> Any:
 
 
 def on_the_host(build: Build) -> Build:
-    """At concrete sizes, a NumPy array of ones that takes no memory. None can have symbolic sizes."""
+    """At concrete sizes, a NumPy array: of zeros if it could be indices, else of ones. None can have symbolic sizes."""
 
     def build_on_host(inputs: Inputs) -> Any:
         array = build(inputs)
-        is_concrete = active_path() is None
-        return np.broadcast_to(np.ones((), array.dtype), array.shape) if is_concrete else array
+        if active_path() is not None or not isinstance(array.dtype, np.dtype):
+            return array
+        element = np.full((), array.dtype.kind not in "iu", array.dtype)
+        whole = np.broadcast_to(element, array.shape)  # it takes no memory, but cannot be written to
+        return whole.copy() if whole.size <= _MOST_WRITABLE else whole
 
     return build_on_host
 

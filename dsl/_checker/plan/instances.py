@@ -4,11 +4,12 @@ import abc
 import contextlib
 import dataclasses
 import inspect
+import typing
 from collections.abc import Sequence
 from typing import Any
 
 from dsl._checker.case import Build, CannotBuild, Guess
-from dsl._checker.plan.arrays import admitted_empty
+from dsl._checker.plan.arrays import NO_DEFAULT, admitted_empty
 from dsl._checker.plan.callables import CallablePlanner
 from dsl._checker.plan.classes import (
     construct,
@@ -19,10 +20,11 @@ from dsl._checker.plan.classes import (
     stand_ins,
 )
 from dsl._checker.plan.unknowns import built_once
-from dsl._core.records import field_defaults, is_record_class
+from dsl._core.records import class_names, field_defaults, is_record_class
+from dsl._signatures.attributes import has_annotated_state
 from dsl._signatures.namespace import Namespace, field_path
 from dsl._signatures.protocols import is_protocol
-from dsl._signatures.reading import Declared, holds_arrays, read_fields
+from dsl._signatures.reading import Declared, holds_arrays, read_fields, read_record
 from dsl._signatures.signature import Signature, read_signature
 from dsl._signatures.types import (
     INT,
@@ -34,8 +36,6 @@ from dsl._signatures.types import (
     Type,
     UnionType,
 )
-
-NO_DEFAULT: Any = inspect.Parameter.empty
 
 
 class InstancePlanner(CallablePlanner, abc.ABC):
@@ -73,7 +73,9 @@ class InstancePlanner(CallablePlanner, abc.ABC):
                 return self._plan_protocol(type_, path, names.enter(type_, path))
             if is_abstract(cls):
                 return self._plan_stand_in(type_, path, names)
-            if not is_record_class(cls):
+            if has_annotated_state(cls):
+                self.case.assumed.append(f"the attributes of a {cls.__name__} are as its annotations say")
+            elif not is_record_class(cls):
                 return self._plan_by_init(cls, type_, path)
             if has_python_init(cls) and not self._fields_suffice(type_, names.enter(type_, path)):
                 return self._plan_by_init(cls, type_, path)
@@ -119,6 +121,10 @@ class InstancePlanner(CallablePlanner, abc.ABC):
             }
         self._assume(record, names)
         self.case.has_validators |= has_validator(type_.cls)
+        if typing.is_typeddict(type_.cls) and len(builds) > 1:
+            advice = f"the keys of `{path}` may come in any order; read its items by their keys"
+            orders = {"declared": list(builds), "reversed": list(builds)[::-1], "sorted": sorted(builds)}
+            builds = {name: builds[name] for name in self.choose_alone("order of every TypedDict", orders, advice)}
         return lambda inputs: instance_of(type_.cls, {n: b(inputs) for n, b in builds.items()}, inputs.validates)
 
     def _plan_by_init(self, cls: type, type_: RecordType, path: str) -> Build:
@@ -126,14 +132,19 @@ class InstancePlanner(CallablePlanner, abc.ABC):
         if not has_python_init(cls):
             return lambda inputs: construct(cls)
         function = inspect.unwrap(cls.__init__)  # type: ignore[misc]
-        signature = read_signature(function)
+        signature = read_signature(function, local_names=class_names(cls))
         _, *parameters = signature.python.parameters.values()
         signature = dataclasses.replace(signature, python=signature.python.replace(parameters=parameters))
         required = [p for p in parameters if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD]
         untyped = [p.name for p in required if p.annotation is p.empty and not is_key(signature, p.name)]
+        # A parameter with no type of its own most likely has that of the attribute of its name.
+        fields = {n: t for n, t in read_record(cls).types.items() if n in untyped and t != OtherType(Any)}
+        untyped = [name for name in untyped if name not in fields]
+        for name in fields:
+            self.case.guess(f"`{cls.__name__}.{name}` has no type, and was given that of the attribute")
         for name in sorted(set(untyped).difference(self._signature.declared.names if self._signature else ())):
             self.case.guess(f"`{cls.__name__}.{name}` has no type, and was taken for a size")
-        types = {**signature.declared.types, **dict.fromkeys(untyped, INT)}
+        types = {**signature.declared.types, **fields, **dict.fromkeys(untyped, INT)}
         signature = dataclasses.replace(signature, declared=dataclasses.replace(signature.declared, types=types))
         # An int with no default is taken for a size. One with a default may be anything, so it keeps it.
         sizes = [p.name for p in parameters if p.name in signature.declared.int_entries and p.default is p.empty]

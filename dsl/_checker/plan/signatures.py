@@ -10,21 +10,24 @@ from types import CodeType
 from typing import Any
 
 from dsl._checker.case import Build, CannotBuild, Case, Extent
-from dsl._checker.plan.arrays import LENGTH, as_weak_int, on_the_host, size_of
+from dsl._checker.plan.arrays import LENGTH, NO_DEFAULT, ON_THE_HOST, as_weak_int, on_the_host, size_of
 from dsl._checker.plan.classes import (
     has_python_init,
     is_abstract,
     overriding_subclass,
 )
-from dsl._checker.plan.instances import NO_DEFAULT, InstancePlanner, is_key
+from dsl._checker.plan.instances import InstancePlanner, is_key
 from dsl._checker.plan.numbers import values_for_numbers
 from dsl._checker.plan.unknowns import built_once, plan_like
 from dsl._compat.bytecode import assertions, steps_of
 from dsl._core.records import is_named_tuple
+from dsl._signatures.arrays import foreign_class
+from dsl._signatures.attributes import has_annotated_state
 from dsl._signatures.namespace import Namespace
 from dsl._signatures.reading import Declared, holds_arrays, is_static
-from dsl._signatures.signature import Signature
+from dsl._signatures.signature import RESULT, Signature
 from dsl._signatures.types import (
+    DTYPE,
     NONE,
     ArrayType,
     CallableType,
@@ -160,6 +163,10 @@ class Planner(InstancePlanner):
             case ChoiceType(values):
                 ordered = sorted(values, key=lambda value: value is not default)
                 return _constant(self.choose(self._group or path, ordered, repr, False) if values[1:] else values[0])
+            case ScalarType(cls) if cls is int and f"{{{path}}}" in self._sized_paths:  # as in `{shape[0]}`
+                self._sized_paths.remove(size := f"{{{path}}}")
+                self.case.declare(size)
+                return size_of(size)
             case ScalarType(cls) if cls in (int, float):
                 (self.case.ints if cls is int else self.case.floats)[path] = (
                     default if type(default) in (int, cls) else None
@@ -171,8 +178,14 @@ class Planner(InstancePlanner):
             case ScalarType(cls) if cls is str and default is NO_DEFAULT:
                 self.case.guess(f"the values of `{path}` were guessed; a Literal would name them")
                 return _constant(self.choose(path, self._words() or ["text"], repr, minor=False))
-            case OtherType(annotation, None) if has_python_init(annotation) or is_abstract(annotation):
-                return self._plan_instance(RecordType(annotation), path, names)
+            case _ if type_ == DTYPE:
+                result = self._signature.declared.types[RESULT] if self._signature else NONE
+                return self._plan_dtype_argument(path, default, result)
+            case _ if foreign := foreign_class(type_):
+                library = f"{foreign.__module__.partition('.')[0]}.{foreign.__name__}"
+                raise CannotBuild(f"`{path}` is a `{library}`, and only JAX is traced; check its calls with `jaxtyped`")
+            case OtherType(cls, None) if has_python_init(cls) or is_abstract(cls) or has_annotated_state(cls):
+                return self._plan_instance(RecordType(cls), path, names)
             case OtherType(annotation, str(cause)):
                 raise CannotBuild(f"the annotation of `{path}` cannot be evaluated ({cause})")
             case OtherType(annotation) if annotation is Any:
@@ -219,11 +232,11 @@ class Planner(InstancePlanner):
                 self.case.gaps.append(f"`{path}` was not checked as a NumPy array, which cannot be traced")
             numbers = {o.cls.__name__: o for o in options if isinstance(o, ScalarType) and o.cls in (int, float)}
             advice = f"`{path}` may be a NumPy array or a number; convert it with `jnp.asarray`"
-            kind = self.choose_alone(f"kind of {path}", {"JAX": None, "NumPy": on_host[0], **numbers}, advice)
+            kind = self.choose_alone(f"kind of {path}", {"JAX": None, ON_THE_HOST: on_host[0], **numbers}, advice)
             if isinstance(kind, ArrayType):
                 return on_the_host(self.plan(arrays[0], path, names))
             options = [kind] if kind else [option for option in options if option in arrays or option == NONE]
-        buildable = [option for option in dict.fromkeys(options) if not isinstance(option, OtherType | FunctionType)]
+        buildable = [o for o in dict.fromkeys(options) if o == DTYPE or not isinstance(o, OtherType | FunctionType)]
         if len(buildable) < len(set(options)):
             self.case.gaps.append(f"`{path}` was checked only at the options that can be built")
         ordered: Sequence[Type] = sorted(buildable, key=lambda option: option == NONE) or options

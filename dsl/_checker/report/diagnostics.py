@@ -10,7 +10,10 @@ Verdict: TypeAlias = Literal["proved", "tested", "refuted", "skipped"]
 Indices: TypeAlias = Literal["in-range", "out-of-range", "unknown"]
 
 IS_TRUSTED = "it is trusted, so only its calls are checked"
-"""The one reason for `skipped` that the author chose."""
+IS_OPTED_OUT = "it is marked `no_type_check`"
+IS_NESTED = "it runs only in the check of the function around it, whose variables it uses; move it out, and pass them"
+NO_FAULT_OF_ITS_OWN = (IS_TRUSTED, IS_OPTED_OUT, IS_NESTED)
+"""The reasons for `skipped` that `--strict` lets pass."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,7 +9,7 @@ import jax
 
 from dsl._checker.case import Case, InitFailed
 from dsl._checker.outcome import Error, Kind
-from dsl._checker.plan.arrays import LENGTH
+from dsl._checker.plan.arrays import LENGTH, ON_THE_HOST
 from dsl._checker.report.wording import PROMISE, word_exception
 from dsl._compat import raising
 from dsl._compat.bytecode import assertion_at, kind_at, steps_from
@@ -78,6 +78,8 @@ def _kind(signature: Signature, case: Case, exception: BaseException, entries: l
     is_neighbour = _package(last.tb_frame.f_globals) == _package(signature.body.__globals__)
     if is_neighbour and is_unknown(last.tb_frame.f_code.co_filename, signature.body.__code__.co_filename):
         return Kind.REFUSED
+    if ON_THE_HOST in case.choices.taken.values():  # it may be about our data, as with a singular matrix
+        return Kind.UNTRACEABLE
     is_libraries_own = isinstance(exception, RuntimeError) and type(exception) is not RuntimeError
     return Kind.FAULT if isinstance(exception, _OF_ARRAYS) or is_libraries_own else Kind.REFUSED
 

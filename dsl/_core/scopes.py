@@ -1,0 +1,121 @@
+"""The names that a string annotation can use, with those that its module has only under `if TYPE_CHECKING:`."""
+
+import __future__
+
+import ast
+import builtins
+import contextlib
+import contextvars
+import functools
+import linecache
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+_DEFERRED = "__dsl_deferred__"
+"""The global in which a module keeps each such name's value, or the error that it gave."""
+_HARMLESS = sys.stdlib_module_names | {"dsl", "jax", "jaxtyping", "numpy", "typeclasses", "typing_extensions"}
+
+_is_defining = contextvars.ContextVar("is_defining", default=False)
+
+
+class Names(dict[str, Any]):
+    """Globals for `eval`. A statement under `if TYPE_CHECKING:` runs only once a name that it binds is needed."""
+
+    def __init__(self, module: dict[str, Any], *more: Mapping[str, Any]) -> None:
+        super().__init__(module)
+        self._module = module
+        for names in more:
+            self.update(names)
+
+    @staticmethod
+    def of(definition: Any, *more: Mapping[str, Any]) -> "Names":
+        """Those of the module that a class, an alias or a `TypeVar` was written in."""
+        return Names(getattr(sys.modules.get(definition.__module__), "__dict__", {}), *more)
+
+    def __missing__(self, name: str) -> Any:
+        known = self._module.get(_DEFERRED, {})
+        if name not in known:
+            statements = [] if hasattr(builtins, name) else _statements_for(name, self._module)
+            if not statements or (_is_defining.get() and not all(map(_is_harmless, statements))):
+                raise KeyError(name)
+            known = self._module.setdefault(_DEFERRED, {})
+            known[name] = KeyError(name)  # in case it is defined by itself
+            try:
+                known[name] = self._run(statements, name)
+            except (Exception, SystemExit) as error:
+                known[name] = error.with_traceback(None) if isinstance(error, Exception) else ImportError(name)
+                if _is_defining.get():
+                    raise known.pop(name) from None
+        if isinstance(known[name], Exception):
+            raise known[name].with_traceback(None)
+        return known[name]
+
+    def _run(self, statements: list[ast.stmt], name: str) -> Any:
+        scope, flags = Names(self._module), __future__.annotations.compiler_flag
+        exec(compile(ast.Module(statements, []), self._module["__file__"], "exec", flags), scope)
+        return scope[name]
+
+
+@contextlib.contextmanager
+def defining() -> Iterator[None]:
+    """While a module is being imported, its deferred imports may be circular, which is why it defers them."""
+    token = _is_defining.set(True)
+    try:
+        yield
+    finally:
+        _is_defining.reset(token)
+
+
+def syntax_of(module: Mapping[str, Any]) -> ast.Module:
+    """A module's source, parsed. It is empty if there is none."""
+    file = module.get("__file__")
+    return _parsed("".join(linecache.getlines(file)) if isinstance(file, str) else "")
+
+
+@functools.lru_cache(maxsize=32)
+def _parsed(source: str) -> ast.Module:
+    try:
+        return ast.parse(source)
+    except (SyntaxError, ValueError):  # the file was edited after it was imported
+        return ast.Module([], [])
+
+
+def _statements_for(name: str, module: Mapping[str, Any]) -> list[ast.stmt]:
+    deferred = [statement for node in syntax_of(module).body for statement in _deferred_in(node)]
+    for wanted in (name, "*"):
+        if found := [part for statement in deferred if (part := _binding(wanted, statement))]:
+            return found
+    return []
+
+
+def _deferred_in(node: ast.stmt) -> list[ast.stmt]:
+    match node:
+        case ast.If(ast.Name("TYPE_CHECKING") | ast.Attribute(_, "TYPE_CHECKING"), block):
+            return block
+        case ast.If(ast.UnaryOp(ast.Not(), ast.Name("TYPE_CHECKING") | ast.Attribute(_, "TYPE_CHECKING")), _, block):
+            return block
+    return []
+
+
+def _binding(name: str, statement: ast.stmt) -> ast.stmt | None:
+    """The part of a statement that binds a name, if any does."""
+    match statement:
+        case ast.Import(aliases) | ast.ImportFrom(_, aliases):
+            kept = [alias for alias in aliases if (alias.asname or alias.name.partition(".")[0]) == name]
+            return ast.copy_location(type(statement)(**vars(statement) | {"names": kept}), statement) if kept else None
+        case ast.ClassDef(defined) | ast.FunctionDef(defined):
+            return statement if defined == name else None
+        case ast.If() | ast.Try():
+            inner = (node for node in ast.walk(statement) if isinstance(node, ast.stmt) and node is not statement)
+            return statement if any(_binding(name, node) for node in inner) else None
+    stored = (node.id for node in ast.walk(statement) if isinstance(node, ast.Name) and type(node.ctx) is ast.Store)
+    return statement if name in stored else None
+
+
+def _is_harmless(statement: ast.stmt) -> bool:
+    """Whether it imports nothing of the user's."""
+    nodes = list(ast.walk(statement))
+    modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    modules += ["." * node.level + (node.module or "") for node in nodes if isinstance(node, ast.ImportFrom)]
+    return all(module.partition(".")[0] in _HARMLESS for module in modules)
