@@ -47,6 +47,13 @@ class Bound(NamedTuple):
     def also(self) -> int | None:
         return self.node.params["demand"].also if self.node.name == GUARD else None
 
+    @property
+    def question(self) -> object:
+        """The same for two guards that ask the same of one array, as when it is written at and then read at."""
+        if self.role is None:
+            return self
+        return *self.node.inputs, self.low, self.end, self.role, self.also, self.node.scopes
+
 
 def bounds_of(node: Node) -> list[Bound]:
     if node.name == GUARD:
@@ -83,10 +90,10 @@ def _of_one_hot(node: Node) -> Iterator[Bound]:
 
 
 def is_proved(bound: Bound) -> bool:
-    known: dict[Bound, bool] = bound.node.graph.facts.setdefault(is_proved, {})
-    if bound not in known:
-        known[bound] = _prove(bound)
-    return known[bound]
+    known: dict[object, bool] = bound.node.graph.facts.setdefault(is_proved, {})
+    if bound.question not in known:
+        known[bound.question] = _prove(bound)
+    return known[bound.question]
 
 
 def is_computed(bound: Bound) -> bool:

@@ -13,6 +13,8 @@ class Budget:
     replays: int = 40
     """How many more may use JAX, which compiles each primitive."""
     searches: collections.Counter[object] = dataclasses.field(default_factory=collections.Counter)
+    too_hard: set[object] = dataclasses.field(default_factory=set)
+    """The questions that the solver could not decide."""
 
     def may_search(self, index: object) -> bool:
         return self.searches[index] < _SEARCHES_OF_AN_INDEX

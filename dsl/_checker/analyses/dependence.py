@@ -6,15 +6,16 @@ loses it, as the scores of attention do, the solver follows the reads back to ma
 """
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import z3
 
 from dsl._checker.analyses.elements import Element
-from dsl._checker.analyses.fills import constants, is_filled
+from dsl._checker.analyses.fills import constants, is_filled, recipes
 from dsl._checker.analyses.integers import Integers
 from dsl._checker.analyses.loops import row_of
+from dsl._checker.analyses.outlines import outline
 from dsl._checker.analyses.reads import COPYING, POINTWISE, Read, reads
 from dsl._checker.analyses.terms import Position, Term
 from dsl._checker.ir.graph import Graph, Loop, Node
@@ -28,8 +29,9 @@ _CHECKPOINT = 16
 """A chain of copies is put to the solver when it is this long, so that no question has to reach far."""
 _NOT_MIXING = POINTWISE | COPYING
 _BY_SHAPES_ALONE = POINTWISE | VIEWS | REDUCTIONS | {"dot_general", "unstack"}
-_AXES = ("axis", "axes", "dimensions", "broadcast_dimensions", "permutation", "dimension_numbers")
-"""What those primitives read is decided by their shapes and by these parameters."""
+"""What these read does not depend on the values of their operands."""
+
+T = TypeVar("T")
 
 
 class Mark(NamedTuple):
@@ -44,14 +46,21 @@ Marks: TypeAlias = frozenset[Mark | Loop]
 
 
 class Dependence:
-    def __init__(self, graph: Graph, may_reach: Callable[[Any, Any], Any], sources: Mapping[Node, Sequence[int]]):
-        """`sources` has the arguments that differ, each with its axes of the dimension."""
+    def __init__(
+        self,
+        graph: Graph,
+        may_reach: Callable[[Any, Any], Any],
+        sources: Mapping[Node, Sequence[int]],
+        known: dict[Hashable, Any],
+    ) -> None:
+        """`sources` has the arguments that differ, each with its axes of the dimension. Graphs may share `known`."""
         self.graph, self.may_reach, self.sources = graph, may_reach, sources
         (self.length,) = {node.shape[axis] for node, axes in sources.items() for axis in axes}
         self.marks: dict[Node, Marks] = {x: frozenset(map(Mark, a) if len(a) == 1 else ()) for x, a in sources.items()}
         """Of each node that may differ."""
         self.answers: dict[object, tuple[Term, bool]] = {}
-        self._known: dict[object, Marks] = {}
+        space = graph.sizing.space
+        self._known = known.setdefault((may_reach, self.length, *space.minimums.items(), *space.facts), {})
         self._distances: dict[Node, int] = {}
         self._order = {node: index for index, node in enumerate(graph.nodes)}
         if self.length != 1:
@@ -128,13 +137,24 @@ class Dependence:
         turns: Marks = frozenset(x for x in _loops(node) if all(x in self.marks[operand] for operand in operands))
         if node.name in POINTWISE and all(x.shape == node.shape for x in operands):
             return frozenset.intersection(*(self.marks[x] for x in operands))
-        if node.scopes or node.name not in _BY_SHAPES_ALONE:
-            return turns | self._through_reads(node)
-        axes = tuple(node.params.get(name) for name in _AXES)
-        key = node.name, node.output, node.shape, axes, *((x.shape, self.marks.get(x)) for x in node.inputs)
-        if key not in self._known:  # each layer of a model is like the last
-            self._known[key] = self._through_reads(node)
-        return self._known[key]
+        needs_values = node.name not in _BY_SHAPES_ALONE
+        key = outline(node, lambda x: needs_values and x.kind in ("b", "i", "u"), self._marks_of(node))
+        return turns | self._recall(key, "reads", lambda: self._through_reads(node))
+
+    def _marks_of(self, start: Node) -> Callable[[Node], Hashable]:
+        return lambda x: (None if x is start else self.marks.get(x), tuple(self.sources.get(x, ())))
+
+    def _recall(self, key: Hashable | None, question: Hashable, answer: Callable[[], T]) -> T:
+        if key is None:
+            return answer()
+        if (key, question) not in self._known:
+            self._known[key, question] = answer()
+        return self._known[key, question]  # type: ignore[no-any-return]
+
+    def is_vague(self, node: Node) -> bool:
+        """Whether its marks say too little, as of a matrix of pairs that a mask may cut, or of joined indices."""
+        is_coarse = node.shape.count(self.length) > 1 or (node.name == "concatenate" and node.kind == "i")
+        return node in self.marks and node.name != "carry" and (is_coarse or not self.marks[node])
 
     def _through_reads(self, node: Node) -> Marks:
         if node.name == "reshape" and not node.params["dimensions"]:
@@ -174,10 +194,19 @@ class Dependence:
         return [Mark(axis) for axis, size in enumerate(node.shape) if size == self.length]
 
     def _holds(self, node: Node, marks: Sequence[Mark]) -> bool:
-        question = _Question(self)
-        e = question.element(node)
-        differs = question.differs(e) if node in self.sources or node.name == "carry" else question.reads_a_change(e)
-        return question.proves(e.values.any(question.is_reached(e, mark) for mark in marks), e, differs)
+        def ask() -> bool:
+            question, is_a_start = _Question(self), node in self.sources or node.name == "carry"
+            e = question.element(node)
+            differs = question.differs(e) if is_a_start else question.reads_a_change(e)
+            return question.proves(e.values.any(question.is_reached(e, mark) for mark in marks), e, differs)
+
+        def is_read_through(x: Node) -> bool:
+            return x.kind in ("b", "i", "u") or bool(recipes(x)) or self.is_vague(x)
+
+        marks_of = self._marks_of(node)
+        return self._recall(
+            outline(node, is_read_through, lambda x: (marks_of(x), str(recipes(x) or ""))), (*marks,), ask
+        )
 
 
 class _Question:
@@ -222,9 +251,7 @@ class _Question:
         if e.node in self._of.sources:
             return self._values.any(e.position[axis] == self._changed for axis in self._of.sources[e.node])
         conditions = [self.is_reached(e, mark) for mark in _in_order(marks, e.node)]
-        # Marks say too little of a matrix of pairs, which a mask may cut, and of indices with some columns fixed.
-        is_coarse = e.node.shape.count(self._of.length) > 1 or (e.node.name == "concatenate" and e.node.kind == "i")
-        if e.node.name != "carry" and (is_coarse or not marks):
+        if self._of.is_vague(e.node):
             conditions.append(self._remembered(e, None, lambda: self.reads_a_change(e), otherwise=True))
         return self._values.all(conditions)
 

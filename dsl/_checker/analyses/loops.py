@@ -48,6 +48,10 @@ def _carry(e: Element) -> Term | None:
         return None
     turn, value = e.turns[loop], e.anything()
     claims = [invariant(_State(e, value, turn, e.of)) for invariant in _invariants(e, loop).get(e.node, ())]
+    if loop not in e.node.inputs[1].before(FORMS).scopes:  # such as a flag that is true only at the first turn
+        claims.append(
+            z3.Implies(turn > 0, value == e.values.at(e.node.inputs[1], e.position, {**e.turns, loop: turn - 1}))
+        )
     is_reached = turn >= 0 if loop.length is None else z3.And(turn >= 0, turn <= e.values.axis(loop.length))
     outside = e.values.runs(e.node, e.turns, e.node.scopes[:-1])
     exists = z3.And(is_reached, outside, e.values.inside(e.position, e.node.shape))

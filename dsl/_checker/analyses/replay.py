@@ -22,6 +22,19 @@ _JAX_STEP = 25
 _FOREIGN = ("callback", "ffi_call", "pallas_call", "custom_")
 
 
+def _running_sum(run: Run, node: Node) -> Array:
+    axis = node.params["axis"]
+    flipped = (axis,) if node.params["reverse"] else ()
+    return np.flip(np.flip(run[node.inputs[0]], flipped).cumsum(axis), flipped)
+
+
+_OF_INTEGERS: dict[str, Callable[[Run, Node], Any]] = {
+    "reduce_sum": lambda run, node: run[node.inputs[0]].sum(tuple(node.params["axes"])),
+    "cumsum": _running_sum,
+}
+"""On floats NumPy may round otherwise than XLA."""
+
+
 class Replay(Run):
     """The arrays outside all loops, or those of one turn of one. Asking for an array may raise `Unknown`."""
 
@@ -130,15 +143,12 @@ class Replay(Run):
         operands = [self[x] for x in node.inputs]
         # NumPy and XLA differ on a float that no integer can hold, and on a division by zero.
         is_cast = node.name in COPIES and node.kind in ("i", "u") and node.inputs[0].kind in ("f", "c")
-        if (
-            node.name not in RULES
-            or not node.kind
-            or is_cast
-            or (node.name in ("div", "rem") and not operands[1].all())
-        ):
+        is_whole = all(x.kind in ("i", "u") for x in (node, *node.inputs))
+        rule = RULES.get(node.name) or (_OF_INTEGERS.get(node.name) if is_whole else None)
+        if rule is None or not node.kind or is_cast or (node.name in ("div", "rem") and not operands[1].all()):
             return self.apply(node, operands)
         with np.errstate(all="ignore"):
-            return np.asarray(RULES[node.name](self, node)).astype(node.dtype)
+            return np.asarray(rule(self, node)).astype(node.dtype)
 
     def _guard(self, node: Node) -> Array:
         array, demand = self[node.inputs[0]], node.params["demand"]

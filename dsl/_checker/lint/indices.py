@@ -27,9 +27,13 @@ def index_is_outside_its_axis(node: Node) -> Fault | None:
     graph, budget = node.graph, budget_of(node.graph)
     for bound in (x for x in bounds_of(node) if x.role in (None, Role.INDEX) and _is_unmeant(x)):
         index, undecided = (node.name, bound.axis, *node.call.sites), graph.undecided
+        if bound.question in budget.too_hard:
+            budget.note_search(index, was_too_hard=True)
         if budget.may_search(index) and not is_proved(bound):
             if fault := _search(bound):
                 return fault
+            if graph.undecided > undecided:
+                budget.too_hard.add(bound.question)
             if bound.array.is_data or bound.array.is_random or graph.undecided > undecided:
                 budget.note_search(index, was_too_hard=graph.undecided > undecided)
     return None

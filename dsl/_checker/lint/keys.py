@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator
 
 from dsl._checker.analyses.keys import KEYED_DRAWS, Use, keys_of
+from dsl._checker.analyses.occasions import may_both_count
 from dsl._checker.ir.graph import Branch, Graph, Node, dependents
 from dsl._checker.ir.primitives import COPIES
 from dsl._checker.lint.rules import Fault, rule
@@ -95,7 +96,9 @@ def _clash(first: Use, second: Use) -> bool:
     if are_shuffles and is_one_turn and a.call.own_sites[:1] != b.call.own_sites[:1]:  # inputs and labels alike
         return False
     is_value_and_gradient = a.call.is_differentiated != b.call.is_differentiated
-    return not (is_value_and_gradient and a.call.own_sites[:1] == b.call.own_sites[:1]) and not _are_options(a, b)
+    if (is_value_and_gradient and a.call.own_sites[:1] == b.call.own_sites[:1]) or _are_options(a, b):
+        return False
+    return may_both_count(a, dict(first.turns), b, dict(second.turns))
 
 
 def _branches(node: Node) -> dict[Node, int]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from typing import Any
 
 from dsl._checker.case import Case
 from dsl._checker.ir.flattening import flatten
@@ -28,6 +29,7 @@ class Promises:
         self._subject, self._evidence = subject, evidence
         self._searches: list[Claim] = []
         self._graphs: dict[int, Graph] = {}
+        self._answers: dict[Any, Any] = {}
         self._idle = dict.fromkeys(subject.signature.promises)
 
     def hold(self, attempts: Attempts) -> None:
@@ -67,7 +69,7 @@ class Promises:
                 self._graphs[id(path)] = flatten(path.jaxpr, path.sizing, self._subject.code.co_filename)
             graph = self._graphs[id(path)]
             sources, targets = claim.ends(graph, case, path.declared)
-            dependence = Dependence(graph, claim.promise.may_reach, sources)
+            dependence = Dependence(graph, claim.promise.may_reach, sources, self._answers)
             for result, axes in targets:
                 if not dependence.keeps_order(result, axes):
                     sites = dependence.first_disorder(result).call.own_sites

@@ -50,6 +50,21 @@ def stepped(x, key_at):
     return lax.fori_loop(0, x.shape[0], lambda i, y: noisy(y, key_at(i)), x)
 
 
+def sometimes(key, x, is_due, choose=lax.cond):
+    return lax.scan(lambda y, i: (choose(is_due(i), lambda: noisy(y, key), lambda: y), None), x, jnp.arange(9))[0]
+
+
+def either(flag, first, second):
+    return jnp.where(flag, first(), second())
+
+
+def flagged(key, x, following):
+    def step(state, _):
+        return (following(state[0]), lax.cond(state[0], lambda y: noisy(y, key), jnp.tanh, state[1])), None
+
+    return lax.scan(step, (True, x), length=9)[0][1]
+
+
 def after_scan(keys, scanned):
     return lax.map(normal, scanned).sum() + normal(keys[-1])
 
@@ -105,6 +120,15 @@ REUSED = {
         lambda k, x: lax.cond(uniform(k) < 0.5, normal, lambda _: 0.0, k),
         lambda k, x: lax.cond(x[0] < 0.5, normal, uniform, k),
     ),
+    "at some turns": (
+        lambda k, x: sometimes(k, x, lambda i: i % 8 == 0),
+        lambda k, x: sometimes(k, x, lambda i: i == 0),
+    ),
+    "kept at some turns": (
+        lambda k, x: sometimes(k, x, lambda i: i > 6, either),
+        lambda k, x: sometimes(k, x, lambda i: i > 7, either),
+    ),
+    "while a flag holds": (lambda k, x: flagged(k, x, jnp.logical_not), lambda k, x: flagged(k, x, lambda _: False)),
     "both sides of a where": (
         lambda k, x: jnp.where(uniform(k) < 0.5, normal(k), 0),
         lambda k, x: jnp.where(x[0] < 0.5, normal(k), uniform(k)),

@@ -1,0 +1,108 @@
+"""What indices, keys and promises cost: `python -m benchmarks.beyond_shapes [proofs] [runs]`.
+
+proofs  The processor time of checking each example in a new process, imports included, beside a checker without them.
+runs    GPT-2 small with its checks at run time, beside the same code under `DSL_CHECK=off`.
+"""
+
+import contextlib
+import importlib.util
+import os
+import resource
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from unittest import mock
+
+import jax
+import numpy as np
+
+import dsl
+from benchmarks.timing import Row, require_close, show, timed
+from dsl._checker.lint import RULES
+from dsl._cli.collecting import collect
+from dsl._wrappers.checking import check_contract
+
+ROOT = Path(__file__).parent.parent
+EXAMPLES = [*sorted(ROOT.glob("examples/*.py")), ROOT / "examples/digits/model.py"]
+PROOF_ROUNDS, RUN_ROUNDS = 3, 60
+BATCH, SEQ = 2, 64
+
+
+def load(file: Path, name: str):
+    spec = importlib.util.spec_from_file_location(name, file)
+    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+@contextlib.contextmanager
+def shapes_only() -> Iterator[None]:
+    RULES[:] = [rule for rule in RULES if rule.code not in ("index-range", "key-reuse")]
+    with (
+        mock.patch("dsl._wrappers.typed.read_promises", return_value=()),
+        mock.patch("dsl._checker.trace.tracing.indexing_codes", return_value=None),
+        mock.patch("dsl._checker.ranging.indices_of", return_value=()),
+        mock.patch("dsl._checker.ranging.unproved_claims", return_value=()),
+    ):
+        yield
+
+
+def check(file: Path, is_full: bool) -> None:
+    with contextlib.nullcontext() if is_full else shapes_only():
+        reports = [check_contract(contract) for contract in collect(load(file, "example"))]
+    assert all(report.verdict != "refuted" for report in reports), reports
+
+
+def time_check(file: Path, mode: str) -> float:
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    subprocess.run([sys.executable, "-m", "benchmarks.beyond_shapes", "--check", file, mode], check=True, cwd=ROOT)
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+
+def proofs() -> Iterator[Row]:
+    times = []
+    for file in EXAMPLES:
+        times.append([[time_check(file, mode) for mode in ("full", "shapes")] for _ in range(PROOF_ROUNDS)])
+        yield Row.of(f"Checking {file.relative_to(ROOT)}", np.array(times[-1]))
+    yield Row.of("Checking all the examples", np.sum(times, 0), 1.25)
+
+
+def runs() -> Iterator[Row]:
+    ids = dsl.tensor(jax.random.randint(jax.random.key(0), (BATCH, SEQ + 1), 0, 50257))
+    weights, works = None, []
+    for level in ("full", "off"):
+        with mock.patch.dict(os.environ, DSL_CHECK=level):  # it is read at definitions and while tracing
+            gpt2 = load(ROOT / "examples/gpt2.py", f"gpt2_{level}")
+            weights = weights or jax.tree.leaves(gpt2.untrained())
+            model = jax.tree.unflatten(jax.tree.structure(jax.eval_shape(gpt2.untrained)), weights)
+            works.append(works_of(gpt2, model, ids))
+            first = [np.asarray(work()) for work in works[-1]]
+        if level == "full":
+            expected = first
+    for index, name in enumerate(("forward", "training step")):
+        require_close(name, first[index], expected[index], 1e-5)
+        rounds = timed([work[index] for work in works], RUN_ROUNDS)
+        yield Row.of(f"GPT-2 {name}, checks on and off", rounds, 1.02)
+
+
+def works_of(gpt2, model, ids):
+    prompt, state = ids[:, :-1], [jax.tree.map(jax.numpy.copy, model)]
+
+    @dsl.jit(donate="model", prove=False)
+    def step(model, ids):
+        loss, gradient = dsl.value_and_grad(gpt2.loss)(model, ids)
+        return jax.tree.map(lambda weight, slope: weight - 1e-4 * slope, model, gradient), loss
+
+    def train():
+        state[0], loss = jax.block_until_ready(step(state[0], ids))
+        return loss
+
+    return lambda: jax.block_until_ready(model(prompt)), train
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--check"]:
+        check(Path(sys.argv[2]), sys.argv[3] == "full")
+    else:
+        sys.exit(show(*({"proofs": proofs, "runs": runs}[name] for name in sys.argv[1:] or ("proofs", "runs"))))
