@@ -7,6 +7,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("dsl", "shape and dtype checking")
     group.addoption("--dsl-check", action="store_true", help="check each function with a tensor annotation, as a test")
     group.addoption("--dsl-strict", action="store_true", help="the same, but fail on a warning or anything not proved")
+    group.addoption("--dsl-no-cache", action="store_true", help="neither read nor write .dsl_cache")
     group.addoption(
         "--dsl-observe",
         action="append",

@@ -7,15 +7,15 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from dsl._checker.report.diagnostics import IS_TRUSTED, Report
+from dsl._checker.report.codes import CODES
 from dsl._checker.report.render import printable, short_path
-from dsl._cli import formats
-from dsl._cli.errors import ImportFailed, UsageError
-from dsl._cli.settings import MOST_SECONDS, read_settings
+from dsl._cli import formats, reasons
+from dsl._cli.baseline import Baseline, Fault, Judged
+from dsl._cli.errors import UsageError
+from dsl._cli.running import Run, usable_cores
+from dsl._cli.session import Session
+from dsl._cli.settings import MOST_SECONDS, Settings, read_settings
 from dsl._cli.targets import Target, find_targets
-from dsl._cli.worker import Worker
-
-_SECONDS_BEFORE_PROGRESS = 2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,13 +28,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=("text", "json", "github"), default="text")
     parser.add_argument("--strict", action="store_true", help="fail on any warning, and on anything not proved")
     parser.add_argument("--timeout", type=_seconds, metavar="SECONDS", help="how long one trace of a body may take")
+    parser.add_argument("-j", "--jobs", type=_count, metavar="N", help="files to check at once (default: the cores)")
+    parser.add_argument("--no-cache", action="store_true", help="neither read nor write .dsl_cache")
+    parser.add_argument("--baseline", metavar="FILE", help="the faults to accept (default: dsl-baseline.json, if any)")
+    parser.add_argument("--write-baseline", action="store_true", help="accept the faults that this run finds")
 
 
 def run(args: argparse.Namespace) -> int:
-    settings = read_settings(Path.cwd())
-    settings = dataclasses.replace(settings, timeout=args.timeout or settings.timeout)
-    if not (args.targets or settings.targets):
-        raise UsageError("name a file, folder or module, or list `targets` under [tool.dsl] in pyproject.toml")
+    settings = _settings(args)
+    baseline = Baseline.read(settings.baseline_file, must_exist=bool(settings.baseline) and not args.write_baseline)
     problems: list[UsageError] = []
     named: dict[str, list[Target]] = {}
     for text in args.targets or settings.targets:
@@ -43,70 +45,59 @@ def run(args: argparse.Namespace) -> int:
         except UsageError as error:
             problems.append(error)
 
-    reports: list[Report] = []
-    shown = set[tuple[str, int, str]]()
-    with Worker(settings, args.owns_process) as worker:
-        for report in _check(worker, named, problems):
-            reports.append(report)
-            if args.format != "json" and (lines := _lines(report, shown, args)):
-                print(*lines, sep="\n", flush=True)
+    results: list[Judged] = []
+    printer = formats.Printer(args.format == "github", args.strict)
+    with Session(settings, Path.cwd(), uses_cache=not args.no_cache) as session:
+        checks = Run(session, named)
+        with checks.started(args.jobs or usable_cores(), may_fork=args.owns_process) as coming:
+            for report in coming:
+                results.append(baseline.judge(report, args.strict))
+                if args.format != "json" and (lines := printer.lines(results[-1])):
+                    print(*lines, sep="\n", flush=True)
+    reports, problems = [result.report for result in results], [*problems, *checks.problems()]
 
     for problem in problems:
         print(f"dsl: {printable(str(problem))}", file=sys.stderr)
         if args.format == "github":
             print(formats.problem_as_github(problem))
-    if args.format == "json" or reports or not problems:
-        print(formats.as_json(reports) if args.format == "json" else formats.summary(reports))
-    return 2 if problems else int(any(fails(report, args.strict) for report in reports))
+    for code in settings.ignore:
+        if code not in CODES and not any(f"error[{code}]" in (report.reason or "") for report in reports):
+            print(printable(f"dsl: `ignore` under [tool.dsl] has `{code}`, which silenced nothing"), file=sys.stderr)
+    if args.write_baseline:
+        count = baseline.write(reports, args.strict, checks.whole_files())
+        remarks = [f"wrote {formats.counted(count, 'fault')} to {short_path(str(baseline.file))}"]
+    else:
+        remarks = list(_about(baseline, baseline.stale(checks.whole_files())))
+    if args.format == "json":
+        print(formats.as_json(results))
+        sys.stderr.writelines(f"{printable(remark)}\n" for remark in remarks)
+    elif reports or not problems:
+        closing = *printer.shared_faults(), *reasons.commonest(reports), *map(printable, remarks)
+        print(*closing, formats.summary(reports), sep="\n")
+    return 2 if problems else int(any(result.fails for result in results) and not args.write_baseline)
 
 
-def fails(report: Report, strict: bool) -> bool:
-    is_open = report.verdict != "proved" and report.reason != IS_TRUSTED
-    return report.verdict == "refuted" or (strict and (is_open or bool(report.diagnostics)))
+def _settings(args: argparse.Namespace) -> Settings:
+    settings = read_settings(Path.cwd())
+    if not (args.targets or settings.targets):
+        raise UsageError("name a file, folder or module, or list `targets` under [tool.dsl] in pyproject.toml")
+    baseline = str(Path(args.baseline).absolute()) if args.baseline else settings.baseline
+    return dataclasses.replace(settings, timeout=args.timeout or settings.timeout, baseline=baseline)
 
 
-def _check(worker: Worker, named: dict[str, list[Target]], problems: list[UsageError]) -> Iterator[Report]:
-    """Each function once, however many targets name it. A terminal shows progress in between."""
-    from tqdm import tqdm
-
-    tqdm.monitor_interval = 0  # no thread, since the worker may be forked
-    total, seen, broken = sum(map(len, named.values())), set[tuple[Path, int]](), set[Path]()
-    with tqdm(total=total, unit="file", delay=_SECONDS_BEFORE_PROGRESS, leave=False, disable=None, miniters=0) as bar:
-        worker.on_wait = lambda seconds: bar.update(0)
-        for text, targets in named.items():
-            is_found = False
-            for target in targets:
-                bar.set_postfix_str(printable(short_path(str(target.file))), refresh=False)
-                try:
-                    functions = [] if target.file in broken else worker.functions(target)
-                except ImportFailed as error:
-                    functions = []
-                    problems.append(error)
-                    broken.add(target.file)
-                is_found = is_found or bool(functions) or target.file in broken
-                for function in functions:
-                    if (key := (target.file.resolve(), function.position)) not in seen:
-                        seen.add(key)
-                        bar.set_postfix_str(printable(function.name), refresh=False)
-                        report = worker.check(function)
-                        bar.clear()
-                        yield report
-                        bar.update(0)
-                bar.update()
-            if not is_found and targets and targets[0].function is not None:
-                problems.append(
-                    UsageError(f"{text} is no function or class with a tensor annotation{worker.near_names(targets)}")
-                )
+def _about(baseline: Baseline, stale: list[Fault]) -> Iterator[str]:
+    name = short_path(str(baseline.file))
+    if baseline.count:
+        yield f"{name} accepts {formats.counted(baseline.count, 'fault')}"
+    if stale:
+        yield f"{name} has {formats.counted(len(stale), 'stale fault')}, which `--write-baseline` would remove:"
+        yield from (f"  {fault}" for fault in stale)
 
 
-def _lines(report: Report, shown: set[tuple[str, int, str]], args: argparse.Namespace) -> list[str]:
-    """A warning in a helper is found from each of its callers, and is shown once."""
-    fresh = [d for d in report.diagnostics if d.severity == "error" or (d.file, d.line, d.code) not in shown]
-    shown.update((d.file, d.line, d.code) for d in fresh)
-    report = dataclasses.replace(report, diagnostics=fresh)
-    if args.format == "github":
-        return formats.as_github(report, args.strict)
-    return formats.as_text(report, formats.wants_colour())
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError("it must be a whole number, 1 or more")
+    return int(text)
 
 
 def _seconds(text: str) -> float:

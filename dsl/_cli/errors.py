@@ -17,8 +17,8 @@ class ImportFailed(UsageError):
     cause: str
     line: int | None = None
     """The line of the file at which importing it stopped."""
-    from_library: bool = False
-    """Whether a library raised the error, as one does when something is registered twice."""
+    is_repeatable: bool = False
+    """Whether it follows from the code and the installed packages alone, as a missing module does."""
     is_skip: bool = False
     """Whether a test module asked to be skipped."""
 

@@ -15,7 +15,7 @@ from dsl._checker.report.render import printable
 from dsl._cli.errors import UsageError
 from dsl._cli.importing import Importer, importing
 from dsl._cli.settings import read_settings
-from dsl._cli.targets import find_targets
+from dsl._cli.targets import Place, find_targets
 from dsl._core.sizes import describe
 from dsl._wrappers.exporting.lowering import PLATFORMS, export
 from typeclasses._elements import ELEMENTS, dtype_name
@@ -81,8 +81,10 @@ def _find(text: str) -> Any:
     targets = find_targets(text, read_settings(Path.cwd()), Path.cwd())
     if len(targets) != 1 or not targets[0].function:
         raise UsageError(f"name one function, as in model.py:forward, not {text}")
-    with importing(targets[0].file):
-        module = Importer(Path.cwd()).load(targets[0])
+    importer, file = Importer(), targets[0].file
+    with importing(file):
+        importer.enter(file, Place.of(targets[0].import_root(), Path.cwd(), sys.path))
+        module = importer.load(file)
     try:
         return functools.reduce(getattr, targets[0].function.split("."), module)
     except AttributeError:

@@ -12,6 +12,8 @@ from dsl._checker.report.render import printable
 from dsl._cli.errors import UsageError
 
 _COMMANDS = ("check", "explain", "lsp", "export", "inspect", "convert")
+_WITH_WORKERS = ("check", "explain", "lsp")
+"""These leave JAX to other processes."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -19,7 +21,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="store_true", help="print the version")
     commands = parser.add_subparsers(metavar="COMMAND")
     first = next(iter(sys.argv[1:] if argv is None else argv), None)
-    dsl._load_names()
+    if first not in _WITH_WORKERS:
+        dsl._load_names()
     for name in [first] if first in _COMMANDS else _COMMANDS:
         module = importlib.import_module(f"dsl._cli.{name}")
         summary = (module.__doc__ or "").partition("\n")[0]

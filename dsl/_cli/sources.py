@@ -4,10 +4,12 @@ import ast
 import builtins
 import re
 import sys
+import threading
 import warnings
 from pathlib import Path
 
 _LEADING_NAME = re.compile(r"(?<![\w.])[^\W\d]\w*")
+_parsing = threading.Lock()
 
 
 def may_have_tensors(file: Path) -> bool:
@@ -43,8 +45,16 @@ def _is_typed_init(node: ast.stmt) -> bool:
 
 
 def _nodes(file: Path) -> list[ast.AST] | None:
+    """Its statements, with the parameters of its functions. Expressions are most of a file, and take long to walk."""
+    nodes: list[ast.AST] = [tree] if (tree := syntax_of(file)) else []
+    for node in nodes:
+        nodes += (child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr))
+    return nodes or None
+
+
+def syntax_of(file: Path) -> ast.Module | None:
     try:
-        with warnings.catch_warnings(action="ignore"):  # importing it will give them
-            return list(ast.walk(ast.parse(file.read_bytes())))
+        with _parsing, warnings.catch_warnings(action="ignore"):  # importing it will give them
+            return ast.parse(file.read_bytes())
     except (OSError, SyntaxError, ValueError, RecursionError):
         return None

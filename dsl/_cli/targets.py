@@ -2,17 +2,19 @@
 
 import importlib.util
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import NamedTuple
 
 from dsl._cli.errors import UsageError
 from dsl._cli.settings import Settings
-from dsl._cli.sources import may_have_tensors
+from dsl._cli.sources import may_have_tensors, relative_depth
+from dsl._compat.installed import PACKAGE, is_installed
 
 _OUTPUTS = frozenset({"__pycache__", "node_modules", "site-packages", "build", "dist"})
 _SCRIPTS = frozenset({"setup.py", "__main__.py"})
+_NOT_EDITABLE = (os.path.dirname(os.__file__) + os.sep, f"{Path(PACKAGE).with_name('typeclasses')}{os.sep}", "<frozen ")
 
 
 class Target(NamedTuple):
@@ -24,6 +26,46 @@ class Target(NamedTuple):
 
     def selects(self, name: str) -> bool:
         return self.function is None or f".{self.function}." in f".{name}."
+
+    def import_root(self) -> Path:
+        """The folder above the file's outermost package. A folder that a relative import needs counts as a package."""
+        if self.root is not None:
+            return self.root
+        folders = list(self.file.parents)
+        needed = min(relative_depth(self.file), len(folders) - 1)
+        return next((folder for folder in folders[needed:] if not _is_package(folder)), folders[-1])
+
+
+class Function(NamedTuple):
+    name: str
+    line: int
+    position: int
+    """Among those of its file. A function under a transform has the line of the original."""
+
+
+class Place(NamedTuple):
+    """Where a file is imported from."""
+
+    root: Path
+    folder: Path
+    """The working folder."""
+    search: tuple[str, ...]
+    """What `sys.path` is."""
+
+    @staticmethod
+    def of(root: Path, folder: Path, python_path: Sequence[str]) -> "Place":
+        search = [str(folder), *(os.path.abspath(folder / entry) for entry in python_path)]
+        is_library = is_installed(f"{root}{os.sep}") and str(root) in search
+        return Place(root, folder, tuple(dict.fromkeys(search if is_library else (str(root), *search))))
+
+
+def is_editable(file: str) -> bool:
+    """Whether a file is neither Python's nor an installed library's."""
+    return not (is_installed(file) or file.startswith(_NOT_EDITABLE))
+
+
+def _is_package(folder: Path) -> bool:
+    return folder.name.isidentifier() and (folder / "__init__.py").is_file()
 
 
 def find_targets(text: str, settings: Settings, base: Path) -> list[Target]:
@@ -83,6 +125,16 @@ def _sources(folder: Path, settings: Settings) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
         raise UsageError(f"cannot read the folder {error.filename}: {error.strerror}")
 
-    for parent, folders, files in os.walk(folder, onerror=refuse):
-        folders[:] = sorted(name for name in folders if is_wanted(Path(parent, name), settings))
-        yield from (Path(parent, name) for name in sorted(files) if is_wanted(Path(parent, name), settings))
+    # Links are followed last, so that a file is named by its own path if the walk comes to that too.
+    starts, seen = [folder], set[str]()
+    for start in starts:
+        for parent, folders, files in os.walk(start, onerror=refuse):
+            if (real := os.path.realpath(parent)) in seen:
+                folders.clear()
+                continue
+            seen.add(real)
+            inside = [Path(parent, name) for name in sorted(folders) if is_wanted(Path(parent, name), settings)]
+            links = (path for path in inside if path.is_symlink())
+            starts += [link for link in links if not folder.resolve().is_relative_to(link.resolve())]  # not back up
+            folders[:] = [path.name for path in inside]
+            yield from (Path(parent, name) for name in sorted(files) if is_wanted(Path(parent, name), settings))

@@ -46,13 +46,14 @@ def test_an_error_is_published_on_open_at_its_expression_with_the_counterexample
     assert error.data["counterexample"]["n"] != error.data["counterexample"]["m"]
 
 
-def test_each_save_is_checked_in_the_same_warm_worker(editor):
+def test_each_save_is_checked_in_a_new_worker_and_the_last_is_gone(editor):
     assert codes(editor.open("saved.py", PID + BAD)) == ["result-shape"]
     first = worker_of(editor, "saved.py")
 
     assert editor.save("saved.py", PID + GOOD) == []
     assert [warning.severity for warning in editor.save("saved.py", PID + WARNED)] == [types.DiagnosticSeverity.Warning]
-    assert worker_of(editor, "saved.py") == first
+    with pytest.raises(ProcessLookupError):
+        os.kill(first, 0)
 
 
 def test_closing_a_file_clears_its_diagnostics(editor):

@@ -44,7 +44,7 @@ def test_exclusion_patterns(tmp_path, pattern, excluded):
         ("", "name a file, folder or module, or list `targets`"),
         ("[tool.dsl\n", "(at line 1, column 10)"),
         ("tool.dsl = 3\n", "must be a table"),
-        ("[tool.dsl]\ntarget = ['a']\n", "has the key `target`; the keys are targets, exclude, ignore, timeout"),
+        ("[tool.dsl]\ntarget = ['a']\n", "has the key `target`; the keys are targets, exclude, ignore, timeout,"),
         ("[tool.dsl]\ntargets = 'src'\n", 'must be a list of strings, as in targets = ["..."]'),
         ("[tool.dsl]\ntargets = ['absent']\n", "there is no file, folder or module absent"),
         ("[tool.dsl]\ntimeout = '5'\n", "must be in seconds"),

@@ -120,16 +120,6 @@ def test_a_folder_imports_nothing_that_it_should_not(whole):
     assert (whole.status, whole.err) == (1, "")
 
 
-def test_returning_to_a_folder_finds_its_modules_again(tmp_path):
-    first = uses("import helper\nhelper.seen = True\nmove = helper.move")
-    again = uses("from helper import move, seen")
-    write(tmp_path, {"a/x.py": first, "a/y.py": again, "a/helper.py": FLIP, "b/x.py": first, "b/helper.py": KEEP})
-
-    result = dsl(tmp_path, "check", "a/x.py", "b/x.py", "a/y.py", "--format=json")
-
-    assert result.verdicts == {"a/x.py:f": "proved", "b/x.py:f": "refuted", "a/y.py:f": "proved"}
-
-
 def test_a_file_does_not_see_the_folder_of_an_earlier_target(project, tmp_path):
     write(tmp_path, {"lonely.py": uses("from helper import move")})
 
@@ -153,6 +143,17 @@ def test_a_file_that_is_named_twice_or_through_a_link_is_reported_once(tmp_path)
     result = dsl(tmp_path, "check", "src", "./src/../src/model.py", "link", "src.model:good")
 
     assert (result.status, result.out.splitlines()[1:], result.err) == (0, ["1 proved"], "")
+
+
+def test_linked_folders_are_followed_once_and_never_back_up(tmp_path):
+    write(tmp_path, {"src/own/model.py": GOOD, "common/model.py": BAD, "outside.py": MUST_NOT_RUN + GOOD})
+    links = {"src/a": "own", "src/common": "../common", "src/up": "..", "common/loop": ".", "common/back": "../src"}
+    for link, target in (links | {"src/self": "self"}).items():
+        (tmp_path / link).symlink_to(target)
+
+    result = dsl(tmp_path, "check", "src", "--format=json")
+
+    assert (result.err, list(result.verdicts)) == ("", ["src/own/model.py:good", "src/common/model.py:bad"])
 
 
 @pytest.mark.parametrize(

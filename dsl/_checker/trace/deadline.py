@@ -19,6 +19,8 @@ class Limit:
     """For one trace."""
     ends_process: bool = False
     """Whether to exit if the body does not heed the signal. Only a worker that is supervised may set this."""
+    expiries: int = 0
+    """How often the time has run out. A verdict that this took part in is not cached."""
 
 
 limit = Limit()
@@ -50,6 +52,7 @@ def deadline(seconds: float | None = None) -> Iterator[None]:
 
     def expire(number: int, frame: object) -> None:
         expiries.append(number)
+        limit.expiries += 1
         raise TimedOut
 
     seconds = seconds or limit.seconds

@@ -1,8 +1,9 @@
-"""Which open file to check next, and checking it in the warm worker, a function at a time."""
+"""Which open file to check next, and checking it a function at a time."""
 
 import asyncio
 import collections
 import contextlib
+import dataclasses
 import itertools
 import tokenize
 from collections.abc import Callable
@@ -13,16 +14,14 @@ from dsl._checker.report.diagnostics import Diagnostic
 from dsl._cli.editor.findings import Document, Finding, Key
 from dsl._cli.editor.text import Lines, split_lines
 from dsl._cli.errors import ImportFailed, UsageError
-from dsl._cli.importing import is_editable
-from dsl._cli.serving import Function
+from dsl._cli.session import OpenFile, Session
 from dsl._cli.settings import Settings, read_settings
-from dsl._cli.targets import Target, is_wanted, locate
-from dsl._cli.worker import Worker
+from dsl._cli.targets import Function, Target, is_editable, is_wanted, locate
 
 T = TypeVar("T")
 
 _GRACE_SECONDS = 2
-"""How long a request may run once a save has outdated it. Ending it costs about as much, for a new process."""
+"""How long a request may run once a save has outdated it. A short one leaves a result for the cache."""
 
 
 class Editor(Protocol):
@@ -41,8 +40,9 @@ class Checker:
         self._pending: list[str] = []
         self._wake = asyncio.Event()
         self._is_outdated = self._is_ending = False
-        self._worker = Worker(Settings(folder))
-        self._worker.on_wait = self._give_up_if_unwanted
+        self._last: OpenFile | None = None
+        self._session = Session(Settings(folder), folder)
+        self._session.on_wait = self._give_up_if_unwanted
 
     def open(self, document: Document) -> None:
         self.documents[document.uri] = document
@@ -61,7 +61,7 @@ class Checker:
 
     async def run(self) -> None:
         try:
-            await asyncio.to_thread(self._worker.refresh, self._folder)
+            await asyncio.to_thread(self._session.warm_up)
             while await self._wake.wait():
                 self._wake.clear()
                 while self._pending:
@@ -70,7 +70,7 @@ class Checker:
             self._is_ending = True
 
     def stop(self) -> None:
-        self._worker.stop()
+        self._session.close()
 
     def _put_first(self, uri: str) -> None:
         self._pending.insert(0, uri)
@@ -90,6 +90,7 @@ class Checker:
         self._pending = [other for other in self._pending if other != uri]
         if (document := self.documents.get(uri)) is None:
             return
+        self._last = None
         async with self._editor.busy_with(document):
             checked, document.published = _read(document.path), None
             try:
@@ -102,28 +103,38 @@ class Checker:
             except UsageError as error:
                 document.failure = Diagnostic("error", "settings", "", 1, str(error)), checked
             self._editor.publish(document)
+        if self._last is not None and not self._pending:
+            with contextlib.suppress(_Outdated):
+                await self._ask(self._last.keep_spare)
 
     async def _check(self, document: Document, checked: Lines) -> None:
         settings = read_settings(document.path.parent)
-        functions: list[Function] = []
-        if _is_in_scope(document.path, settings):
-            is_loose = not (settings.root / "pyproject.toml").exists() and document.path.is_relative_to(self._folder)
-            self._worker.settings = settings
-            await self._ask(self._worker.refresh, self._folder if is_loose else settings.root)
-            functions = await self._ask(self._worker.functions, Target(document.path))
-        work = _by_key(functions, checked)
+        if not _is_in_scope(document.path, settings):
+            document.findings, document.failure = {}, None
+            return
+        is_loose = not (settings.root / "pyproject.toml").exists() and document.path.is_relative_to(self._folder)
+        if is_loose:
+            settings = dataclasses.replace(settings, root=self._folder)
+        await self._ask(self._session.refresh, settings, settings.root)
+        file = self._last = await self._ask(self._session.open, Target(document.path))
+        try:
+            await self._check_functions(document, file, checked)
+        except Exception:  # but not a cancellation, after which a thread may still be at the file
+            await asyncio.to_thread(file.close, may_reuse=False)
+            raise
+        await asyncio.to_thread(file.close, may_reuse=False)
+        document.imports = frozenset(Path(name).resolve() for name in file.files_read())
+
+    async def _check_functions(self, document: Document, file: OpenFile, checked: Lines) -> None:
+        work = _by_key(await self._ask(file.functions), checked)
         order, document.findings = _plan(document.findings, {key: source for key, (_, source) in work.items()})
         document.failure = None
         for key in order:
             function, source = work[key]
-            report = await self._ask(self._worker.check, function)
-            document.findings[key] = Finding(report, checked, source)
+            document.findings[key] = Finding(await self._ask(file.check, function), checked, source)
             self._editor.publish(document)
         for key in order:
-            finding = document.findings[key]
-            finding.inferred = await self._ask(self._worker.infer, work[key][0], finding.report)
-        files = await self._ask(self._worker.project_files, Target(document.path)) if functions else ()
-        document.imports = frozenset(Path(file).resolve() for file in files)
+            document.findings[key].inferred = await self._ask(file.infer, work[key][0])
 
 
 def _plan(old: dict[Key, Finding], sources: dict[Key, Lines]) -> tuple[list[Key], dict[Key, Finding]]:

@@ -1,0 +1,109 @@
+"""In a worker: noting each file, module and environment variable at the moment that the checked code reads it."""
+
+import contextlib
+import importlib.util
+import os
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+
+from dsl._cli.caching.inputs import Inputs, Search, View
+from dsl._cli.targets import is_editable
+
+_EVENTS = frozenset({"open", "os.listdir", "os.scandir", "socket.connect"})
+_DEVICES = ("/dev/", "/proc/", "/sys/")
+_OF_THE_SHELL = frozenset({"_", "OLDPWD", "SHLVL", "PYTEST_CURRENT_TEST"})
+"""These differ from run to run, and are read only by code that copies the whole environment."""
+_LOOKS_FOR_MODULES = ("importlib", "_frozen_importlib", View.__module__)
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self._environment = dict(os.environ)
+        self._view = View(self._environment)
+        self._search: Search = tuple(map(os.path.abspath, sys.path))
+        self._own: tuple[str, ...] = ()
+        self._seen: set[str] = set()
+        self._fresh: Inputs = {}
+        self._read_variable = type(os.environ).__getitem__
+
+    def start(self) -> None:
+        """For the rest of the process's life."""
+        note, note_import, find_spec = self.note, self._note_import, PathFinder.find_spec
+
+        class Environment(type(os.environ)):  # type: ignore[misc]
+            def __getitem__(self, name: str) -> Any:
+                if name not in _OF_THE_SHELL:
+                    note("variable", name)
+                return super().__getitem__(name)
+
+        # In place of a finder of our own, since hooks such as jaxtyping's come first and call this themselves.
+        def noting(name: str, path: Sequence[str] | None = None, target: ModuleType | None = None) -> ModuleSpec | None:
+            note_import(name, path)
+            return find_spec(name, path, target)
+
+        os.environ.__class__ = Environment
+        PathFinder.find_spec = staticmethod(noting)  # type: ignore[method-assign, assignment]
+        sys.addaudithook(lambda event, arguments: self._audit(event, arguments) if event in _EVENTS else None)
+
+    def enter(self, search: Search, own: str) -> None:
+        """`own` is the checked file or its package, which is followed even if it is installed."""
+        self._view, self._search, self._own = View(self._environment), search, (own,)
+
+    def take(self) -> Inputs:
+        """What was read since the last call."""
+        fresh, self._fresh = self._fresh, {}
+        return fresh
+
+    def note(self, kind: str, subject: str) -> None:
+        if (key := f"{kind}:{subject}") not in self._seen:
+            self._seen.add(key)
+            value = self._view.value(key, self._search)
+            self._fresh[key] = value or ""
+
+    def follows(self, path: str | None) -> bool:
+        """Whether a file or a folder is the user's. The installation's fingerprint stands for the others."""
+        if path is None or (path.startswith(_DEVICES) and not path.startswith("/dev/shm/")):
+            return False
+        return path.startswith(self._own) or is_editable(path + os.sep)
+
+    def environment_now(self) -> dict[str, str]:
+        """Without depending on it."""
+        return {name: self._read_variable(os.environ, name) for name in os.environ}
+
+    def _note_import(self, name: str, path: Sequence[str] | None) -> None:
+        if path is None:
+            self.note("import", name)
+        for folder in (os.path.abspath(folder) for folder in path or sys.path if isinstance(folder, str)):
+            if (path is not None or folder not in self._search) and self.follows(folder):
+                self.note("module", os.path.join(folder, name.rpartition(".")[2]))
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "socket.connect":
+            self.note("network", "")
+        elif isinstance(arguments[0], int):  # a descriptor
+            return
+        elif event == "open":
+            if not arguments[2] & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
+                self._note_file(_absolute(arguments[0]))
+        elif self.follows(folder := _absolute(arguments[0])):
+            caller = sys._getframe(2).f_globals.get("__name__", "")
+            if not caller.startswith(_LOOKS_FOR_MODULES):
+                self.note("folder", folder)
+
+    def _note_file(self, path: str) -> None:
+        source = path
+        if path.endswith(".pyc"):
+            with contextlib.suppress(ValueError):  # it is not in a `__pycache__`
+                source = importlib.util.source_from_cache(path)
+        if self.follows(source):
+            self.note("file", source)
+            # Python dates bytecode in whole seconds, so it would miss an edit of equal length that was saved at once.
+            if source != path and os.stat(source).st_ctime_ns >= os.stat(path).st_mtime_ns:
+                raise FileNotFoundError(path)
+
+
+def _absolute(path: Any) -> str:
+    return os.path.abspath(os.fsdecode(path or "."))
