@@ -11,6 +11,7 @@ from typing import Any
 import jax
 
 from dsl._checker.plan.fitting import bare
+from dsl._checker.plan.frameworks.loaded import derives_from
 from dsl._signatures.likeness import is_array
 from dsl._signatures.protocols import is_layer_type
 from dsl._signatures.types import FunctionType, OtherType, Type, VariableType, parts
@@ -40,6 +41,13 @@ class _Function:
 
 def is_function(value: Any) -> bool:
     return callable(value) and jax.tree_util.all_leaves([value])
+
+
+def has_settings(value: Any) -> bool:
+    """Whether a model has a leaf that cannot be traced: an activation, or an Equinox layer's `inference` flag."""
+    nodes = jax.tree.leaves(value, lambda node: derives_from(type(node), "equinox.Module"))
+    of_modules = (leaf for node in nodes for leaf in jax.tree.leaves(node) if leaf is not node)
+    return any(map(is_function, jax.tree.leaves(nodes))) or any(type(leaf) in (bool, str) for leaf in of_modules)
 
 
 def _hide(value: Any) -> Any:

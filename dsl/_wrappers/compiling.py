@@ -3,7 +3,7 @@
 import functools
 import inspect
 import types
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from typing import Any, ParamSpec, TypeVar, overload
 
 import jax
@@ -22,14 +22,14 @@ from dsl._signatures.promises import Names
 from dsl._signatures.reading import is_static
 from dsl._signatures.signature import Signature
 from dsl._signatures.types import FLOAT
-from dsl._wrappers.callables import Boxed, box, takes_callables
+from dsl._wrappers.callables import Boxed, box, has_settings, takes_callables
 from dsl._wrappers.contract import ATTRIBUTE, contract_of
 from dsl._wrappers.guarding import run_with_guards
 from dsl._wrappers.memory import remember
 from dsl._wrappers.pickling import picklable
 from dsl._wrappers.results import pack, require_returnable, settling
 from dsl._wrappers.typed import is_callable_record, typed
-from typeclasses import DTypeError, string
+from typeclasses import DTypeError, TensorTypeError, string
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -110,8 +110,10 @@ def compile_typed(checked: Callable[..., Any], donate: str | Sequence[str]) -> C
                 result = compiled.run(*args, **kwargs) if kwargs else compiled.run(*args)
             except NeedsX64:
                 result = compiled.widen(args, kwargs)
-            except TypeError:
+            except TypeError as error:
                 refuse_strings(checked.__name__, (args, kwargs))
+                if not isinstance(error, TensorTypeError) and compiled.box_models(args, kwargs):
+                    return call(*args, **kwargs)
                 raise
             if type(result) is tuple:
                 return result[1].run(result[0])
@@ -138,6 +140,8 @@ class _Compiled:
         self.run: Callable[..., Any] = self._run_first
         self._jitted: Callable[..., Any]
         self._wide_calls: dict[tuple[Any, ...], list[Width]] = {}
+        self._models: list[str] = []
+        """The parameters that have been given a model with leaves that cannot be traced."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Compiled, (self._checked, self.donated)
@@ -146,8 +150,9 @@ class _Compiled:
         """Convert arguments and results as `jax.jit` does, but stay in the caller's trace, where lemmas serve."""
         signature = self._signature(args)
         call, static, boxed = signature.bind(args, kwargs), _static_names(signature), self._boxed(signature)
+        models = self._new_models(signature, call) + self._models
         for name, value in call.arguments.items():
-            if name in boxed:
+            if name in boxed or name in models:
                 call.arguments[name] = Boxed.of(value).open()
             elif name not in static:
                 call.arguments[name] = _as_traced(value)
@@ -155,8 +160,20 @@ class _Compiled:
                 hash(value)
         args, kwargs = _with_floats(signature, call)
         result = widening(self._name, lambda: as_body(self._checked)(*args, **kwargs), (args, kwargs))
-        require_returnable(self._name, result)
-        return _as_traced(result, kept=jax.Array | str)
+        require_returnable(self._name, result, kept := _settings_of(call, models))
+        return _as_traced(result, jax.Array | str, kept)
+
+    def box_models(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        """After JAX has refused a call: trace only the arrays of its models from now on. Gives whether it has any."""
+        signature = self._signature(args)
+        if found := self._new_models(signature, signature.bind(args, kwargs)):
+            self._models += found
+            self.run = self._run_first
+        return bool(found)
+
+    def _new_models(self, signature: Signature, call: inspect.BoundArguments) -> list[str]:
+        untraced = (*_static_names(signature), *self._boxed(signature))
+        return [n for n in _single_names(signature) if n not in untraced and has_settings(call.arguments.get(n))]
 
     def widen(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """JAX does not cache a trace that failed, so the calls that need 64 bits are remembered here."""
@@ -183,8 +200,8 @@ class _Compiled:
             @functools.wraps(self._checked)
             def compute() -> Any:
                 result = as_body(self._checked)(*args, **kwargs)
-                require_returnable(self._name, result)
-                return pack(result)
+                require_returnable(self._name, result, kept := _settings_of(call, self._models))
+                return pack(result, kept)
 
             packed, checked = run_with_guards(compute) if self._has_checks else (compute(), None)
             return packed if checked is None else settling(packed, checked)
@@ -200,7 +217,7 @@ class _Compiled:
 
     def _boxed(self, signature: Signature) -> list[str]:
         receiver = signature.positional[:1] if getattr(contract_of(self._checked), "boxes_receiver", False) else []
-        return receiver + _boxed_names(signature)
+        return receiver + _boxed_names(signature) + self._models
 
     def _signature(self, args: tuple[Any, ...]) -> Signature:
         contract = contract_of(self._checked)
@@ -208,10 +225,14 @@ class _Compiled:
         return contract.signature(args[0] if args else None)
 
 
-def _as_traced(tree: Any, kept: Any = jax.Array) -> Any:
-    if all(isinstance(leaf, kept) for leaf in jax.tree.leaves(tree)):
+def _settings_of(call: inspect.BoundArguments, models: Iterable[str]) -> set[int]:
+    return {id(leaf) for name in models for leaf in jax.tree.leaves(call.arguments.get(name)) if not is_array(leaf)}
+
+
+def _as_traced(tree: Any, classes: Any = jax.Array, kept: Container[int] = ()) -> Any:
+    if all(isinstance(leaf, classes) for leaf in jax.tree.leaves(tree)):
         return tree
-    return jax.tree.map(lambda leaf: leaf if isinstance(leaf, kept) else _through_jit(leaf), tree)
+    return jax.tree.map(lambda x: x if isinstance(x, classes) or id(x) in kept else _through_jit(x), tree)
 
 
 @jax.jit
@@ -256,8 +277,11 @@ def _static_names(signature: Signature) -> list[str]:
 
 def _boxed_names(signature: Signature) -> list[str]:
     """The parameters that may be given a function or a layer."""
-    single = (p.name for p in signature.python.parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
-    return [name for name in single if takes_callables(signature.declared.types[name])]
+    return [name for name in _single_names(signature) if takes_callables(signature.declared.types[name])]
+
+
+def _single_names(signature: Signature) -> list[str]:
+    return [p.name for p in signature.python.parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
 
 def _dtypes(args: Any, kwargs: Any) -> tuple[Any, ...]:

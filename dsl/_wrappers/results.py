@@ -3,7 +3,7 @@
 JAX would call the class of each tensor and record with keywords, which takes nearly three times as long.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import jax
@@ -24,7 +24,8 @@ class _Rebuilder:
 
 
 class _Writer:
-    def __init__(self) -> None:
+    def __init__(self, kept: Container[int]) -> None:
+        self._kept = kept
         self.leaves: list[Any] = []
         self._lines: list[str] = []
         # The source holds only numbered names, so nothing of the user's is read as code.
@@ -59,7 +60,7 @@ class _Writer:
         return variable
 
     def _leaf(self, leaf: Any) -> str:
-        if isinstance(leaf, str):  # the same at every call of one trace
+        if isinstance(leaf, str) or id(leaf) in self._kept:  # the same at every call of one trace
             return self._name(leaf)
         self.leaves.append(leaf)
         return f"arrays[{len(self.leaves) - 1}]"
@@ -70,8 +71,9 @@ class _Writer:
         return name
 
 
-def require_returnable(name: str, result: Any) -> None:
-    for leaf in jax.tree.leaves(result):
+def require_returnable(name: str, result: Any, kept: Container[int]) -> None:
+    """`kept` has the ids of the static leaves of the models among the arguments, which may come back in a new one."""
+    for leaf in (leaf for leaf in jax.tree.leaves(result) if id(leaf) not in kept):
         if not isinstance(leaf, jax.Array | np.ndarray | np.generic | int | float | complex | str) and not is_size(
             leaf
         ):
@@ -82,11 +84,11 @@ def require_returnable(name: str, result: Any) -> None:
             )
 
 
-def pack(result: Any) -> Any:
+def pack(result: Any, kept: Container[int]) -> Any:
     """A lone tensor as its array. Anything else as a pair: its arrays, and what rebuilds it from them."""
     if _is_tensor(result):
         return result.array
-    writer = _Writer()
+    writer = _Writer(kept)
     return writer.leaves, _Rebuilder(writer.compile(result))
 
 

@@ -17,6 +17,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dsl._checker.case import InitFailed
+from dsl._compat.axes import LAX, constant_like
 from dsl._compat.frames import Owner, owner_of, traceback_entries
 from dsl._compat.shadowing import shadowing
 from dsl._compat.symbolic import active_path
@@ -47,7 +49,9 @@ class Conversions:
 
     def learn(self, exception: BaseException | None) -> bool:
         """Whether an error may come from a conversion in a module without stand-ins. It has them from now on."""
-        if not isinstance(exception, TypeError):
+        if isinstance(exception, InitFailed):
+            return self.learn(exception.__cause__)
+        if not isinstance(exception, TypeError | jax.errors.InconclusiveDimensionOperation):
             return False
         for frame in (entry.tb_frame for entry in reversed(traceback_entries(exception))):
             names, owner = frame.f_globals, owner_of(frame.f_code.co_filename)
@@ -178,9 +182,9 @@ class _ModuleWith(ModuleType):
 
 
 _BUILTINS: dict[str, Callable[..., Any]] = {"len": _len, "int": _int, "float": _float}
-_FUNCTIONS = (*_OF_POSITIVES, *_TOTAL)
-_STAND_INS: dict[Any, Any] = {}
+_FUNCTIONS = (*_OF_POSITIVES, *_TOTAL, "_const")
+_STAND_INS: dict[Any, Any] = {LAX: _ModuleWith(LAX, {"_const": constant_like})}
 for _module, _wrap in ((math, _of_math), (np, _of_numpy)):
-    _functions = {name: _wrap(name) for name in _FUNCTIONS}
+    _functions = {name: _wrap(name) for name in (*_OF_POSITIVES, *_TOTAL)}
     _STAND_INS |= {getattr(_module, name): function for name, function in _functions.items()}
     _STAND_INS[_module] = _ModuleWith(_module, _functions)
