@@ -60,7 +60,8 @@ class Dependence:
         """Of each node that may differ."""
         self.answers: dict[object, tuple[Term, bool]] = {}
         space = graph.sizing.space
-        self._known = known.setdefault((may_reach, self.length, *space.minimums.items(), *space.facts), {})
+        unusual = (item for item in space.minimums.items() if item[1] != 1)  # a longer list only has more names
+        self._known = known.setdefault((may_reach, self.length, *unusual, *space.facts), {})
         self._distances: dict[Node, int] = {}
         self._order = {node: index for index, node in enumerate(graph.nodes)}
         if self.length != 1:

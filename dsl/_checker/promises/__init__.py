@@ -72,8 +72,10 @@ class Promises:
             dependence = Dependence(graph, claim.promise.may_reach, sources, self._answers)
             for result, axes in targets:
                 if not dependence.keeps_order(result, axes):
-                    sites = dependence.first_disorder(result).call.own_sites
-                    where = "".join(f" at {place_of(site)}" for site in sites[:1])
+                    cause = dependence.first_disorder(result)
+                    where = "".join(f" at {place_of(site)}" for site in cause.call.own_sites[:1])
+                    if cause.name == "pure_callback":
+                        return f"it calls a function of which only the type is known{where}"
                     return f"positions may mix{where}; a proof sees through masks of `-inf` and of 0, and no others"
             return None
         return "its trace cannot be read"
