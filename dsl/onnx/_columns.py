@@ -1,4 +1,4 @@
-"""Evaluating a traced program with the rows of its matrix products stored as columns.
+"""Evaluating a traced program in another layout: with the rows of its products as columns, or its channels last.
 
 A value is held with one axis moved to the end, and stays so through the operations that have a rule here. Any other
 operation gets its operands back in their own order, so a missing rule costs time and never changes a result.
@@ -28,10 +28,14 @@ class _Held:
 
 
 class Columns:
-    """One evaluation. `products` has the result of each `x @ w` to turn round, with a copy of `w.T` or else None."""
+    """One evaluation. `products` has the result of each `x @ w` to turn round, with a copy of `w.T` or else None.
 
-    def __init__(self, products: Mapping[Any, Any]) -> None:
-        self._products = products
+    `copies` has variables whose values were computed beforehand. With `defers`, a transposition that only moves the
+    last axis is put off, in the hope that a later one undoes it.
+    """
+
+    def __init__(self, products: Mapping[Any, Any], copies: Mapping[Any, Any] = {}, *, defers: bool = False) -> None:
+        self._products, self._copies, self._defers = products, copies, defers
         self.reordered = 0
         """The number of elements that had to be moved."""
 
@@ -53,6 +57,12 @@ class Columns:
         name = equation.primitive.name
         if equation.outvars and equation.outvars[0] in self._products:
             return [self._by_weight(equation, *operands)]
+        if equation.outvars and equation.outvars[0] in self._copies:
+            return [_Held(self._copies[equation.outvars[0]])]
+        if self._defers and name == "transpose" and operands[0].axis is None:
+            axis = _new_place_of_last(equation.params["permutation"])
+            if axis is not None:
+                return [_Held(operands[0].array, axis)]
         if name in _CALLS:
             return self._run(equation.params[_CALLS[name]], operands)
         moved = [x for x in operands if x.axis is not None]
@@ -114,6 +124,11 @@ def _is_stack_of_products(equation: Any, axis: int | None) -> bool:
     return bool(equation.params["dimension_numbers"] == (((axis + 1,), (axis,)), (stack, stack)))
 
 
+def _new_place_of_last(order: Sequence[int]) -> int | None:
+    """Where a permutation puts the last axis, if that is all that it does."""
+    return next((axis for axis in range(len(order) - 1) if _moved(order, axis) == tuple(range(len(order)))), None)
+
+
 def _moved(items: Sequence[int], axis: int | None) -> tuple[int, ...]:
     return tuple(items) if axis is None else (*items[:axis], *items[axis + 1 :], items[axis])
 
@@ -152,6 +167,14 @@ def _slice(equation: Any, axis: int) -> _Found:
     return axis, {name: _moved(items, axis) for name, items in bounds.items() if items is not None}
 
 
+def _pad(equation: Any, axis: int) -> _Found:
+    return axis, {"padding_config": _moved(equation.params["padding_config"], axis)}
+
+
+def _reverse(equation: Any, axis: int) -> _Found:
+    return axis, {"dimensions": _places(equation.params["dimensions"], axis, equation.invars[0].aval.ndim)}
+
+
 def _broadcast(equation: Any, axis: int) -> _Found:
     shape, targets = equation.params["shape"], equation.params["broadcast_dimensions"]
     last = targets[axis]
@@ -186,7 +209,9 @@ _RULES: dict[str, Callable[[Any, int], _Found]] = {
     **dict.fromkeys(("reduce_max", "reduce_min", "reduce_sum"), _dropping("axes")),
     "broadcast_in_dim": _broadcast,
     "concatenate": _along("dimension"),
+    "pad": _pad,
     "reshape": _reshape,
+    "rev": _reverse,
     "slice": _slice,
     "split": _along("axis"),
     "squeeze": _dropping("dimensions"),

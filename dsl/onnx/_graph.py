@@ -49,6 +49,9 @@ def node_name(node: onnx.NodeProto) -> str:
 class Node:
     """An operation, and the names of the values that it reads and writes."""
 
+    index_sources: tuple[str, ...] = ()
+    """The model's inputs that its indices are computed from."""
+
     def __init__(self, proto: onnx.NodeProto, opsets: Mapping[str, int], *, checked: bool = True) -> None:
         schema = schema_for(proto, opsets)
         if schema is None:
@@ -86,19 +89,27 @@ class Node:
                 results = operation.lower(inputs, {**graphs, **bodies})
             if self.checked:
                 operation.constraints.check_outputs(results)
-        except (TypeError, ValueError, IndexError) as error:
+        except (TypeError, ValueError, IndexError, ZeroDivisionError) as error:
             located = self._located(error)
             if located is error:
                 raise
             raise located from None
         return results
 
+    def apply(self, values: dict[str, Value], bodies: Mapping[str, Any] = {}) -> None:
+        """Run on the values that it names, and add its results to them."""
+        results = self.run([values[name] if name else None for name in self.inputs], values, bodies)
+        values.update(zip(self.outputs, results, strict=False))
+
     def _located(self, error: Exception) -> Exception:
         """The error, with a note of this node. JAX reports shapes that do not fit as plain errors."""
         where = [f"in the node {self.name}"] if self.name else []
+        if type(error) is IndexError and self.index_sources:
+            inputs = " and ".join(map(repr, self.index_sources))
+            where.append(f"its indices come from the input{'s' * (len(self.index_sources) > 1)} {inputs}")
         if isinstance(error, TensorTypeError):
             error.notes = (*error.notes, *where)
-        elif type(error) in (ModelError, IndexError, NeedsValues):
+        elif type(error) in (ModelError, IndexError, ZeroDivisionError, NeedsValues):
             error.args = ("\n  = ".join((str(error), *where)),)
         elif type(error) in (TypeError, ValueError) and active_path() is None:
             return ShapeError(f"{self.operation.label} cannot take these inputs: {error}", *where)
@@ -153,8 +164,7 @@ class Graph:
         values: dict[str, Value] = {name: scope[name] for name in self.free}
         values |= {**self.constants, **weights, **dict(zip(self.inputs, inputs, strict=True))}
         for node in self.nodes:
-            results = node.run([values[name] if name else None for name in node.inputs], values)
-            values.update(zip(node.outputs, results, strict=False))
+            node.apply(values)
             for name in self._spent[node]:
                 del values[name]  # outside `jit`, this frees the memory
         return [values[name] if name else None for name in self.outputs]

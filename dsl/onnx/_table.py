@@ -95,6 +95,12 @@ class Lowering:
         """Whether an input is a shape, a list of axes or the like, which a compiled program is specialised to."""
         return self.reader(position) in (read_number, read_numbers) or position in self.options
 
+    def is_data(self, position: int) -> bool:
+        return self.reader(position) is _data
+
+    def is_index(self, position: int) -> bool:
+        return self.reader(position) is _indices
+
     @property
     def reads_data(self) -> bool:
         return not self.compiles or _data in self.readers

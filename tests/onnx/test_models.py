@@ -71,8 +71,8 @@ def test_the_signature_comes_from_the_graph(model):
         ({"ids": np.asarray(IDS), "mask": MASK}, dsl.DTypeError, "dsl.tensor"),
         ({"ids": IDS}, TypeError, "needs the input 'mask'; it takes 'ids', 'mask'"),
         ({"ids": IDS, "masks": MASK}, TypeError, "has no input 'masks'"),
-        ({"ids": IDS + 1, "mask": MASK}, IndexError, r"out of range for axis 0 of f32\[5 2\]"),
-        ({"ids": IDS + 2**32, "mask": MASK}, IndexError, "out of range"),
+        ({"ids": IDS + 1, "mask": MASK}, IndexError, r"(?s)Gather got index 5 for axis 0.*the input 'ids'"),
+        ({"ids": IDS + 2**32, "mask": MASK}, IndexError, "got index 4294967300 "),
         ({"ids": dsl.zeros((1, 5), dsl.i64), "mask": dsl.ones((1, 5))}, dsl.ShapeError, "in the node that gives 'x'"),
     ],
 )

@@ -20,7 +20,7 @@ from dsl._ops import Tensor
 from dsl._ops.axes import position
 from dsl._ops.host import NeedsValues
 from dsl.onnx._errors import ModelError, needs_values
-from dsl.onnx._guards import any_fault, collecting, guard
+from dsl.onnx._guards import any_fault, collecting, report
 from dsl.onnx._lowerings.common import only
 from dsl.onnx._table import Body, lowering, read_number, require
 from dsl.onnx._values import HOST_ONLY, Value, host, is_known, is_tracing, map_tensors, tensors_in, to_device
@@ -28,7 +28,6 @@ from typeclasses import TensorTypeError
 
 _MOST_UNROLLED = 4
 """Loops this short are unrolled, which keeps what they compute from shapes known."""
-_FAULT = "a divisor is 0 or an index is out of range in the body of {}"
 Step = Callable[[Tensor, Sequence[Value], Sequence[Tensor]], tuple[Value, list[Value], list[Value]]]
 """From the count, the carried values and this step's slices, to the condition, the carried values and the items."""
 
@@ -73,7 +72,7 @@ def branch(condition: Value, *, then_branch: Body, else_branch: Body) -> tuple[V
             raise
         # The branch that fails may be one that these inputs never take.
         raise needs_values(f"the condition of If is being traced, and a branch fails ({error})") from None
-    guard(failed, lambda: _FAULT.format("If"))
+    report(failed)
     return tuple(results)
 
 
@@ -121,7 +120,7 @@ def _scanned(operator: str, step: Step, count: int, carried: Sequence[Value], sc
 
     start = _placed(carried, operator), jnp.asarray(False)
     (results, failed), stacks = lax.scan(once, start, (lax.iota(_index_dtype(), count), _placed(scanned, operator)))
-    guard(failed, lambda: _FAULT.format(operator))
+    report(failed)
     return [*results, *stacks]
 
 
@@ -135,7 +134,7 @@ def _repeated(step: Step, limit: Any, going: Any, carried: Sequence[Value]) -> l
 
     start = jnp.zeros((), _index_dtype()), jnp.asarray(going), _placed(carried, "Loop"), jnp.asarray(False)
     *_, results, failed = lax.while_loop(lambda s: s[1] if limit is None else s[1] & (s[0] < limit), once, start)
-    guard(failed, lambda: _FAULT.format("Loop"))
+    report(failed)
     return results
 
 

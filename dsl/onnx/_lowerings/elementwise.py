@@ -10,7 +10,7 @@ from jax import lax
 import dsl
 from dsl._ops import Tensor
 from dsl._ops.math.arithmetic import checked_division
-from dsl.onnx._guards import guard
+from dsl.onnx._guards import report
 from dsl.onnx._lowerings.common import aligned, constant, is_float, only, widened
 from dsl.onnx._table import choose, lowering, one_of
 from dsl.onnx._values import Value, is_known, on_host, to_device
@@ -97,20 +97,19 @@ def mean(*tensors: Tensor) -> Tensor:
 def divide(a: Tensor, b: Tensor) -> Tensor:
     if is_float(a.dtype):
         return dsl.divide(*aligned(a, b))
-    _guard_divisor("Div", b)
+    _guard_divisor(b)
     return checked_division("Div", lax.div, *aligned(a, b))  # towards zero, where the core's `//` floors
 
 
-def _guard_divisor(operator: str, divisor: Tensor) -> None:
+def _guard_divisor(divisor: Tensor) -> None:
     if divisor.dtype.kind in "iu" and not is_known(divisor) and not on_host(divisor):
-        message = f"{operator} cannot divide by a tensor that holds a 0: integers have no infinity"
-        guard((divisor == 0).array.any(), lambda: message, ZeroDivisionError)
+        report((divisor == 0).array)
 
 
 @lowering("Mod")
 def modulo(a: Tensor, b: Tensor, *, fmod: int) -> Tensor:
     one_of("fmod", fmod, 0, 1)
-    _guard_divisor("Mod", b)
+    _guard_divisor(b)
     a, b = aligned(a, b)
     if fmod:
         return checked_division("Mod", lax.rem, a, b)

@@ -1,10 +1,8 @@
 """Operators that read or write at positions held in tensors, and those that find positions."""
 
-import contextlib
 import math
 from typing import Any
 
-import jax
 import numpy as np
 from jax import lax
 
@@ -13,10 +11,10 @@ from dsl._core.sizes import describe
 from dsl._ops import Tensor
 from dsl._ops.axes import position
 from dsl._ops.layout.indexing import write
-from dsl._ops.layout.positions import signed
+from dsl._ops.layout.positions import require_in_range, signed
 from dsl._ops.layout.selection import select
 from dsl._ops.math.sorting import extremes
-from dsl.onnx._guards import guard
+from dsl.onnx._guards import guard, report
 from dsl.onnx._lowerings.common import is_float, widened
 from dsl.onnx._table import Data, Indices, Int, choose, lowering, one_of, require
 from dsl.onnx._values import host, is_known, to_device
@@ -27,12 +25,14 @@ _REDUCTIONS_SINCE = {"max": 18, "min": 18, "mean": 29}
 
 
 def checked(operator: str, indices: Tensor, x: Tensor, axis: int) -> Tensor:
-    """Indices into an axis of `x`. The core checks those that are known, and a compiled model checks the rest."""
+    """Indices into an axis of `x`, checked now if they are known, and else when a compiled model has run."""
     size = x.shape[axis]
     if not is_known(indices):
         positions = signed(operator, indices.array, size)
-        outside = (positions < -size) | (positions >= size)
-        guard(outside.any(), lambda: f"{operator} got an index out of range for axis {axis} of {describe(x)}")
+        report((positions < -size) | (positions >= size))
+    elif (items := np.asarray(indices.array)).size:
+        for extreme in (items.max(), items.min()):
+            require_in_range(operator, int(extreme), x, axis)
     return indices
 
 
@@ -44,9 +44,10 @@ def places(shape: tuple[int, ...], axis: int) -> Tensor:
 @lowering("Gather")
 def gather(x: Tensor, indices: Indices, *, axis: int) -> Tensor:
     axis = position("Gather", x, axis)
+    indices = checked("Gather", indices, x, axis)
     if is_known(indices) and indices.ndim == 0:
         return x[(*[slice(None)] * axis, int(indices))]
-    return dsl.take(x, checked("Gather", indices, x, axis), axis)
+    return dsl.take(x, indices, axis)
 
 
 def _element_index(operator: str, x: Tensor, indices: Tensor, axis: int) -> tuple[Tensor, ...]:
@@ -61,7 +62,9 @@ def _tuple_index(operator: str, x: Tensor, indices: Tensor, batch: int = 0) -> t
     fits = 0 <= batch < indices.ndim and 1 <= indices.shape[-1] <= x.ndim - batch
     require(fits, f"{operator} needs the last axis of indices to count axes of data", indices, x)
     require(indices.shape[:batch] == x.shape[:batch], f"{operator} needs {batch} equal batch axes", indices, x)
-    with jax.ensure_compile_time_eval() if is_known(indices) else contextlib.nullcontext():
+    if is_known(indices):  # and so they stay, with no program to compile
+        columns = [to_device(host(column), operator) for column in np.moveaxis(np.asarray(indices.array), -1, 0)]
+    else:
         columns = dsl.unstack(indices, -1)
     leading = [places(indices.shape[:-1], axis) for axis in range(batch)]
     return (*leading, *(checked(operator, column, x, axis) for axis, column in enumerate(columns, batch)))
@@ -131,7 +134,7 @@ def update_cache(cache: Tensor, update: Tensor, starts: Indices | None = None, *
         steps = steps.astype(starts.dtype) + starts[:, None]
     if mode == "circular":
         steps = steps % limit
-    guard(((steps < 0) | (steps >= limit)).array.any(), lambda: f"TensorScatter writes outside {describe(cache)}")
+    guard(((steps < 0) | (steps >= limit)).array, lambda: f"TensorScatter writes outside {describe(cache)}")
     steps = dsl.where(steps < 0, limit, steps)
     return dsl.moveaxis(past.set((places(new.shape[:2], 0), steps), new), 1, axis)
 
@@ -142,7 +145,7 @@ def reverse_sequence(x: Tensor, lengths: Indices, *, batch_axis: int, time_axis:
     fits = x.ndim >= 2 and lengths.shape == (x.shape[batch_axis],)
     require(fits, "ReverseSequence needs one length for each of the batch", lengths, x)
     outside = (lengths < 0) | (lengths > x.shape[time_axis])
-    guard(outside.array.any(), lambda: f"ReverseSequence got a length outside axis {time_axis} of {describe(x)}")
+    guard(outside.array, lambda: f"ReverseSequence got a length outside axis {time_axis} of {describe(x)}")
     ends, steps = dsl.expand_dims(lengths, time_axis), places(x.shape[:2], time_axis).astype(lengths.dtype)
     index = [places(x.shape[:2], batch_axis)]
     index.insert(time_axis, dsl.where(steps < ends, ends - 1 - steps, steps))

@@ -4,7 +4,6 @@ import itertools
 import math
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
@@ -128,5 +127,5 @@ def max_unpool(
         shape = [*x.shape[:2], *((size - 1) * step + span - sum(pair) for size, step, span, pair in parts)]
     require(len(shape) == x.ndim, f"MaxUnpool needs {len(shape)} axes, as its output_shape has", x)
     canvas, flat = dsl.zeros(shape, x.dtype).reshape((math.prod(shape),)), indices.reshape((x.size,))
-    guard(jnp.any(((flat < 0) | (flat >= canvas.size)).array), lambda: "MaxUnpool got an index outside its output")
+    guard(((flat < 0) | (flat >= canvas.size)).array, lambda: "MaxUnpool got an index outside its output")
     return dsl.scatter(canvas, flat, x.reshape((x.size,))).reshape(shape)

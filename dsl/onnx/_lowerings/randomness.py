@@ -1,8 +1,13 @@
 """Operators that draw random numbers, on the host. With a `seed`, every call draws the same ones."""
 
+import contextlib
+import contextvars
+from collections.abc import Iterator
 from typing import Any
 
+import jax
 import numpy as np
+from jax.experimental import io_callback
 
 import dsl
 from dsl._ops import Tensor
@@ -11,6 +16,18 @@ from dsl.onnx._lowerings.common import widened
 from dsl.onnx._schemas import dtype_of
 from dsl.onnx._table import Data, Float, Int, lowering, require
 from dsl.onnx._values import Value, host, is_tracing, to_device
+
+_may_call_back = contextvars.ContextVar("may_call_back", default=False)
+
+
+@contextlib.contextmanager
+def drawing_by_callback() -> Iterator[None]:
+    """For a trace that no transform will see: each run of its program asks the host for new numbers."""
+    token = _may_call_back.set(True)
+    try:
+        yield
+    finally:
+        _may_call_back.reset(token)
 
 
 def _generator(operator: str, seed: float | None) -> np.random.RandomState:
@@ -24,8 +41,13 @@ def _generator(operator: str, seed: float | None) -> np.random.RandomState:
 
 def _draws(name: str, distribution: str, first: str, second: str) -> None:
     def draw(shape: Any, dtype: np.dtype[Any], seed: float | None = None, **parameters: float) -> Tensor:
-        sample = getattr(_generator(name, seed), distribution)
-        return host(sample(parameters[first], parameters[second], tuple(shape)).astype(dtype))
+        def sample() -> Any:
+            method = getattr(_generator(name, seed), distribution)
+            return method(parameters[first], parameters[second], tuple(shape)).astype(dtype)
+
+        if seed is None and _may_call_back.get() and dtype.itemsize < 8:  # JAX would narrow a callback's f64
+            return Tensor(io_callback(sample, jax.ShapeDtypeStruct(tuple(shape), dtype)))
+        return host(sample())
 
     @lowering(name, compiles=False)
     def in_shape(*, shape: list[int], dtype: int, **parameters: Any) -> Tensor:

@@ -89,7 +89,7 @@ def _run(
             require(tensor.shape == shape, f"{operator} needs {show_shape(shape)} for {name}", tensor)
     ends = jnp.full(batch, steps, jnp.int32) if lengths is None else lengths.array
     if lengths is not None:
-        guard(((ends < 0) | (ends > steps)).any(), lambda: f"{operator} got a length outside its {steps} steps")
+        guard((ends < 0) | (ends > steps), lambda: f"{operator} got a length outside its {steps} steps")
     biases = jnp.zeros((ways, 2 * gates * hidden), x.dtype) if bias is None else bias.array
     starts = [jnp.moveaxis(jnp.zeros(state_shape, x.dtype) if s is None else s.array, layout, 0) for s in initial]
     live = lax.iota(jnp.int32, steps)[:, None, None] < ends[None, :, None]
