@@ -35,7 +35,7 @@ from dsl._signatures.types import (
 from dsl._signatures.within import Within
 from dsl._sizes.expressions import Expr, evaluate, holds, names_in, show
 from typeclasses._elements import dtype_name, element_of
-from typeclasses._sets import admits, set_name
+from typeclasses._sets import admits, members, set_name
 
 _MOST_STACKED = 3
 
@@ -273,7 +273,9 @@ class Binder:
         if not type_.in_category(dtype):
             self._fault("dtype", place, f"{dtype_name(dtype)} is not {type_.category}")
         elif allowed is not Any and not admits(allowed, dtype):
-            repair = "" if place.is_dtype else "; convert it with `.astype(...)`"
+            first, *others = members(allowed)
+            target = "..." if others else f"dsl.{first.__name__}"
+            repair = "" if place.is_dtype else f"; convert it with `.astype({target})`"
             self._fault("dtype", place, f"it must be {set_name(allowed)}{repair}")
         elif variable is not None:
             origin = self._origins.setdefault(f"dtype {variable.name}", place)

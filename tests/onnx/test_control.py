@@ -125,5 +125,5 @@ def test_an_index_out_of_range_in_a_compiled_loop_is_an_error(tmp_path):
     )
 
     assert model(x=dsl.tensor(ramp(7)))["y"].tolist() == [0, 1, 2, 3, 4, 5]
-    with pytest.raises(IndexError, match="out of range in the body of Loop"):
+    with pytest.raises(IndexError, match=r"(?s)got index 5 .* gives 'v'.* gives 'y'"):
         model(x=dsl.tensor(ramp(5)))

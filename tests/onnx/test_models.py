@@ -67,7 +67,7 @@ def test_the_signature_comes_from_the_graph(model):
     [
         ({"ids": IDS, "mask": MASK[:, :2]}, dsl.ShapeError, r"expects mask: f32\[batch seq\], but got f32\[2 2\]"),
         ({"ids": IDS[0], "mask": MASK}, dsl.ShapeError, r"expects ids: i64\[batch seq\], but got i64\[3\]"),
-        ({"ids": IDS.astype(dsl.i32), "mask": MASK}, dsl.DTypeError, r"but got i32\[2 3\]"),
+        ({"ids": IDS.astype(dsl.i32), "mask": MASK}, dsl.DTypeError, r"(?s)but got i32\[2 3\].*\(dsl.i64\)"),
         ({"ids": np.asarray(IDS), "mask": MASK}, dsl.DTypeError, "dsl.tensor"),
         ({"ids": IDS}, TypeError, "needs the input 'mask'; it takes 'ids', 'mask'"),
         ({"ids": IDS, "masks": MASK}, TypeError, "has no input 'masks'"),

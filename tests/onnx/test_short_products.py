@@ -130,7 +130,7 @@ def test_a_weight_that_is_stored_transposed_is_not_copied(flag, weight, copies):
     model, reference = build(f"z = Gemm <transB = {flag}> (x, w, bias)", "float[rows, 256] x", w=weight)
 
     assert_agrees(model, reference, x=X[0])
-    assert (turned(model), list(model._weights._copies)) == ({"w"}, copies)
+    assert (turned(model), [name for name, _ in model._weights._copies]) == ({"w"}, copies)
 
 
 def test_products_are_turned_only_if_that_pays_for_reordering():
@@ -187,7 +187,7 @@ def test_indices_are_still_checked():
 
     assert_agrees(model, reference, ids=np.arange(10)[::-1])
     assert turned(model) == {"w"}
-    with pytest.raises(IndexError, match="out of range"):
+    with pytest.raises(IndexError, match="got index 10 "):
         model(ids=ints(range(1, 11)))
 
 

@@ -283,3 +283,14 @@ def test_permutations_apply_invert_and_compose_as_transposes_do():
 def test_a_permutation_lists_each_axis_once(order):
     with pytest.raises(dsl.ShapeError, match="each of the axes 0 to 1 once"):
         dsl.Permutation(order)
+
+
+@pytest.mark.parametrize("take", [dsl.take, dsl.take_along_axis])
+def test_a_second_eager_lookup_of_floats_compiles_nothing(take, caplog):
+    x, indices = dsl.tensor([1.0, 2.0, 3.0]), dsl.tensor([2, 0])
+    take(x, indices, 0)
+
+    with jax.log_compiles():
+        assert take(x, indices, 0).tolist() == [3, 1]
+
+    assert not any("Compiling" in message for message in caplog.messages)

@@ -1,6 +1,7 @@
 """The sizes and shapes that layout operators are given, and the conditions that they share."""
 
 import functools
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -87,5 +88,5 @@ def filler(name: str, x: Tensor, value: Any) -> Any:
 
 
 def missing_value(dtype: Any) -> Any:
-    """What a read out of range gives."""
-    return float("nan") if jnp.issubdtype(dtype, jnp.inexact) else False if dtype == np.bool_ else 0
+    """What a read out of range gives. JAX keys its cache on it, and a NaN is equal to no object but itself."""
+    return math.nan if jnp.issubdtype(dtype, jnp.inexact) else False if dtype == np.bool_ else 0
