@@ -71,6 +71,8 @@ def _of_convolution(rank: int) -> Order:
 
 def _repair(slot: Slot, change: str) -> str:
     assert slot.entry is not None
+    if slot.entry.layers:
+        return "in `rename`, give its layers a transform to that effect; each gets one layer, without the stack's axis"
     if slot.entry.transform:
         return f"end its transform with `{change.removeprefix('x')}`, or take out the one that it has"
     return f'map it to `("{slot.entry.name}", lambda x: {change})` in `rename`'

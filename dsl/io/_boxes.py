@@ -18,6 +18,14 @@ def box_shape(box: Box) -> tuple[int, ...]:
     return tuple(axis.stop - axis.start for axis in box)
 
 
+def whole_box(shape: Sequence[int]) -> Box:
+    return tuple(slice(0, size) for size in shape)
+
+
+def bounding_box(boxes: Sequence[Box]) -> Box:
+    return tuple(slice(min(a.start for a in axes), max(a.stop for a in axes)) for axes in zip(*boxes, strict=True))
+
+
 def show_box(box: Box) -> str:
     return f"[{', '.join(f'{axis.start}:{axis.stop}' for axis in box)}]"
 

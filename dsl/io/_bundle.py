@@ -12,12 +12,23 @@ import numpy as np
 
 from dsl._core.sizes import describe
 from dsl._ops import Tensor
-from dsl.io._boxes import Box, box_shape, overlap, piece_key, relative, requested_box, show_box, stored_box, tiles
+from dsl.io._boxes import (
+    Box,
+    box_shape,
+    overlap,
+    piece_key,
+    relative,
+    requested_box,
+    show_box,
+    stored_box,
+    tiles,
+    whole_box,
+)
 from dsl.io._bundle_data import DTYPES, read_stored
-from dsl.io._bundle_paths import find_index, list_folder
+from dsl.io._bundle_paths import find_index
 from dsl.io._checkpoint import Checkpoint
 from dsl.io._errors import CheckpointError, counted
-from dsl.io._files import File, allocate, as_path
+from dsl.io._files import File, allocate, as_path, list_folder
 from dsl.io._folders import only_checkpoint
 from dsl.io._messages import parse, to_text
 from dsl.io._table import read_table
@@ -87,7 +98,7 @@ class BundleReader(Checkpoint):
         """A box of a tensor, such as `np.s_[0:2, :]`. Only the stored pieces that it touches are read."""
         key = self._raw_key(key)
         self._check_readable(key)
-        return to_tensor(self._read(key, requested_box(box, self._type(key).shape)))
+        return to_tensor(self._read_part(key, requested_box(box, self._type(key).shape)))
 
     def seek(self, key: str | bytes) -> None:
         """Move the cursor to the first entry whose key is not below `key`. The header's key is empty."""
@@ -222,9 +233,11 @@ class BundleReader(Checkpoint):
         self._shards[number].require(entry.offset, entry.size, key)
         return self._shards[number]
 
-    def _read(self, key: str, wanted: Box | None = None) -> Array:
-        dtype, shape = self._type(key)
-        wanted = tuple(slice(0, size) for size in shape) if wanted is None else wanted
+    def _read(self, key: str) -> Array:
+        return self._read_part(key, whole_box(self._type(key).shape))
+
+    def _read_part(self, key: str, wanted: Box) -> Array:
+        dtype = self._type(key).dtype
         pieces = self._pieces(key, wanted)
 
         def read(piece: _Piece) -> Array:

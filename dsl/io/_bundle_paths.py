@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 from google.protobuf import text_format
 
 from dsl.io._errors import CheckpointError, quoted
-from dsl.io._files import File, describe_failure
+from dsl.io._files import File, list_folder
 from dsl.io._messages import MESSAGES, to_text
 from dsl.io._table import is_table
 
@@ -43,14 +43,6 @@ V1 = (
     "this is a TensorFlow V1 checkpoint, a single file without an `.index`, which cannot be read; "
     "restore it in TensorFlow and save it again"
 )
-
-
-def list_folder(folder: Path) -> list[str]:
-    """The names in a folder, without hidden ones such as the `._*` companions that macOS adds."""
-    try:
-        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
-    except OSError as error:
-        raise CheckpointError(folder, f"the folder cannot be read: {describe_failure(error)}") from None
 
 
 def _saved_model(folder: Path) -> Path | None:

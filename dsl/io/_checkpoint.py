@@ -7,7 +7,10 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
+import jax
+
 from dsl._ops import Tensor
+from dsl.io._boxes import Box, whole_box
 from dsl.io._errors import CheckpointError, counted, near, printable, quoted
 from dsl.io._metadata import Notes
 from dsl.io._objects import GRAPH_KEY, ObjectGraph
@@ -29,6 +32,8 @@ class Checkpoint(Mapping[str, Tensor]):
     """Whether the keys come in the order in which they were written."""
     _main_list: str | None = None
     """In a format that lists tensors without names: the part that holds the model's, "" for the whole."""
+    _lists_pytree_leaves = False
+    """Whether such a list is in the order of `jax.tree.leaves`, with Python's numbers among the tensors."""
 
     def __init__(self, path: str | Path, keys: Collection[str]) -> None:
         self._path = path
@@ -37,6 +42,7 @@ class Checkpoint(Mapping[str, Tensor]):
         self._notes = Notes()
         self._metadata: dict[str, str] = {}  # what other programs noted
         self._ties: dict[str, str] = {}  # the key for each further name of a shared tensor
+        self._python_scalars: set[str] = set()  # the keys of what was saved as a number or a string
 
     @abc.abstractmethod
     def _type(self, key: str) -> TensorType: ...
@@ -45,13 +51,21 @@ class Checkpoint(Mapping[str, Tensor]):
     def _read(self, key: str) -> Array:
         """The tensor on the host. Its dtype is known to be a readable one."""
 
+    def _read_part(self, key: str, box: Box) -> Array:
+        """A format that cannot seek within a tensor reads it whole."""
+        return self._read(key)[box].copy()
+
+    def _saved_sharding(self, key: str) -> jax.sharding.Sharding | None:
+        """How the tensor was sharded, if the format tells and this program has the same devices."""
+        return None
+
     def _check_stored(self, key: str) -> None:
         """Raise what reading would, as far as the index and the sizes of the files tell."""
 
     def _stored_size(self, key: str) -> int:
         return byte_count(self._type(key))
 
-    def _has_our_order(self, rank: int) -> bool:
+    def _has_our_order(self, key: str, rank: int) -> bool:
         """Whether the file's writer is known to keep a layer's weight of this rank as `dsl.nn` does."""
         if self._main_list is not None:
             return rank == 2  # lamp's linear layers are `[in out]`, but its convolutions are libtorch's
@@ -70,6 +84,10 @@ class Checkpoint(Mapping[str, Tensor]):
     def _array(self, key: str) -> Array:
         self._check_readable(key)
         return self._read(key)
+
+    def _part(self, key: str, box: Box) -> Array:
+        self._check_readable(key)
+        return self._read(key) if box == whole_box(self._type(key).shape) else self._read_part(key, box)
 
     @functools.cached_property
     def _graph(self) -> ObjectGraph | None:

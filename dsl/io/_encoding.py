@@ -49,7 +49,7 @@ _NARROW = {
     for kind in vars(ml_dtypes).values()
     if isinstance(kind, type) and issubclass(kind, np.generic) and (dtype := np.dtype(kind)).itemsize == 1
 }
-_KEY_IMPLEMENTATIONS = ("threefry2x32", "rbg", "unsafe_rbg")
+KEY_IMPLEMENTATIONS = ("threefry2x32", "rbg", "unsafe_rbg")
 
 
 def is_key(dtype: Any) -> bool:
@@ -57,7 +57,7 @@ def is_key(dtype: Any) -> bool:
     return not isinstance(dtype, str | np.dtype) and jnp.issubdtype(dtype, jax.dtypes.prng_key)
 
 
-def _key_type(implementation: str) -> tuple[Any, tuple[int, ...]]:
+def key_type(implementation: str) -> tuple[Any, tuple[int, ...]]:
     """The dtype of such keys, and the shape of one key's data."""
     key = jax.eval_shape(lambda: jax.random.key(0, impl=implementation))
     return key.dtype, jax.eval_shape(jax.random.key_data, key).shape
@@ -69,8 +69,8 @@ def stored_as(tensor: TensorType) -> tuple[TensorType, str | None] | None:
     if dtype in CODES:
         return tensor, None
     if is_key(dtype):
-        for implementation in _KEY_IMPLEMENTATIONS:
-            key_dtype, data_shape = _key_type(implementation)
+        for implementation in KEY_IMPLEMENTATIONS:
+            key_dtype, data_shape = key_type(implementation)
             if key_dtype == dtype:
                 return TensorType(_U32, shape + data_shape), implementation
     elif dtype == _C128:
@@ -98,15 +98,19 @@ def declared_type(note: Any, stored: TensorType, file: Path, key: str) -> Tensor
         if stored.dtype == _U8 and len(stored.shape) == 1 and 8 * math.prod(shape) <= stored.shape[0]:
             return TensorType(STRING, shape)
     else:
-        dtype = _key_type(encoding)[0] if encoding in _KEY_IMPLEMENTATIONS else _NARROW.get(encoding, _C128)
+        dtype = key_type(encoding)[0] if encoding in KEY_IMPLEMENTATIONS else _NARROW.get(encoding, _C128)
         if stored_as(TensorType(dtype, shape)) == (stored, encoding):
             return TensorType(dtype, shape)
     raise CheckpointError(file, f"it is not stored as the encoding {quoted(encoding)} requires", key)
 
 
+def decode_keys(data: Array, implementation: str) -> Any:
+    return jax.random.wrap_key_data(jnp.asarray(data), impl=implementation)
+
+
 def decode(array: Array, tensor: TensorType, encoding: str, file: Path, key: str) -> Any:
-    if encoding in _KEY_IMPLEMENTATIONS:
-        return jax.random.wrap_key_data(jnp.asarray(array), impl=encoding)
+    if encoding in KEY_IMPLEMENTATIONS:
+        return decode_keys(array, encoding)
     if encoding != "string":
         return array.reshape(-1).view(tensor.dtype).reshape(tensor.shape)
     start = 8 * math.prod(tensor.shape)

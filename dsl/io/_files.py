@@ -150,6 +150,28 @@ def describe_failure(error: BaseException) -> str:
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
 
 
+@contextlib.contextmanager
+def reporting_damage(file: str | Path, what: str, key: str | None = None) -> Iterator[None]:
+    """Around another library's reader, which may raise any kind of error at a bad file."""
+    try:
+        yield
+    except CheckpointError:
+        raise
+    except MemoryError:
+        raise CheckpointError(file, "it does not fit in memory", key) from None
+    except Exception as error:
+        cause = describe_failure(error).partition(" [source locations")[0][:500]  # TensorStore lists its own
+        raise CheckpointError(file, f"{what} is truncated or damaged: {cause}", key) from None
+
+
+def list_folder(folder: Path) -> list[str]:
+    """The names in a folder, without hidden ones such as the `._*` companions that macOS adds."""
+    try:
+        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
+    except OSError as error:
+        raise CheckpointError(folder, f"the folder cannot be read: {describe_failure(error)}") from None
+
+
 def beside(file: Path, name: object) -> Path:
     """The path that `file` names, which must lie in its folder.
 
@@ -165,7 +187,7 @@ def beside(file: Path, name: object) -> Path:
 
 def parse_json(text: bytes | str, file: str | Path, what: str, key: str | None = None) -> dict[str, Any]:
     try:
-        parsed = json.loads(text)
+        parsed = json.loads(text if isinstance(text, str) else text.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise CheckpointError(file, f"{what} is not valid JSON: {error}", key) from None
     if not isinstance(parsed, dict):

@@ -5,11 +5,13 @@ import os
 import re
 from pathlib import Path
 
-from dsl.io._bundle_paths import list_folder
+from dsl.io._equinox import first_leaf_at
 from dsl.io._errors import CheckpointError, quoted
-from dsl.io._files import File
-from dsl.io._foreign import foreign_folder, foreign_format
-from dsl.io._shards import first_of_series, indexes_in
+from dsl.io._files import File, list_folder
+from dsl.io._flax import is_msgpack
+from dsl.io._foreign import foreign_format
+from dsl.io._orbax_folders import orbax_checkpoints_in
+from dsl.io._shards import first_of_series, index_of_shard, indexes_in
 from dsl.io._table import is_table
 
 LAMP_MAGIC = b"LAMP__"
@@ -24,25 +26,40 @@ def checkpoints_in(folder: Path) -> list[Path]:
     for index, shards in indexes_in(folder).items():
         if isinstance(shards, CheckpointError):
             raise shards
-        # Hubs offer PyTorch's shards beside those of safetensors, and a download may hold only their index.
-        if not any(shard.suffix in (".bin", ".pt", ".pth", ".h5", ".msgpack") for shard in shards) or not any(
-            not os.path.isfile(shard) or _described(shard) for shard in shards
-        ):
+        if not any(map(_is_other_frameworks, shards)):
             found.append(next(iter(shards)) if len(shards) == 1 and all(map(os.path.isfile, shards)) else index)
             listed |= shards
     others = (_checkpoint_of(folder / name) for name in list_folder(folder) if folder / name not in listed)
     return list(dict.fromkeys([*found, *filter(None, others)]))
 
 
+def _is_other_frameworks(shard: Path) -> bool:
+    """Hubs offer such shards beside those of safetensors, and a download may hold only their index."""
+    if shard.suffix in (".bin", ".pt", ".pth", ".h5"):
+        return not os.path.isfile(shard) or bool(_described(shard))
+    return shard.suffix == ".msgpack"
+
+
+def _jax_checkpoints_in(folder: Path) -> list[Path]:
+    """Those of Orbax, Flax and Equinox. Hubs offer Flax's beside safetensors, so these come second."""
+    files = [folder / name for name in list_folder(folder) if os.path.isfile(folder / name)]
+    found = (index_of_shard(path) or path for path in files if _is_flax_or_equinox(path))
+    return [*orbax_checkpoints_in(folder), *dict.fromkeys(found)]
+
+
+def _is_flax_or_equinox(path: Path) -> bool:
+    with contextlib.suppress(CheckpointError):
+        return is_msgpack(file := File(path)) or first_leaf_at(file) is not None
+    return False
+
+
 def only_checkpoint(folder: Path) -> Path:
-    found = checkpoints_in(folder)
+    found = checkpoints_in(folder) or _jax_checkpoints_in(folder)
     if len(found) == 1:
         return found[0]
     if found:
         listed = _listed([path.name.removesuffix(".index") for path in found])
         raise CheckpointError(folder, f"the folder holds {len(found)} checkpoints; pass one of {listed}")
-    if reason := foreign_folder(folder):
-        raise CheckpointError(folder, reason)
     names = list_folder(folder)
     for name in names:
         if os.path.isfile(folder / name):
@@ -56,7 +73,7 @@ def only_checkpoint(folder: Path) -> Path:
 
 def _described(path: Path) -> str | None:
     with contextlib.suppress(CheckpointError):
-        return foreign_folder(path) if os.path.isdir(path) else foreign_format(File(path))
+        return foreign_format(File(path))
     return None
 
 
@@ -70,7 +87,7 @@ def _checkpoint_of(path: Path) -> Path | None:
         return first_of_series(path)
     try:
         file = File(path)
-        head = file.head(512).replace(b"\0", b"")  # JSON may be UTF-16
+        head = file.head(512)
         is_descriptor = b"{" in head[:64] and _LAMP_DESCRIPTOR.search(head)
         return path if head.startswith(LAMP_MAGIC) or is_descriptor or is_table(file) or is_saved(file) else None
     except CheckpointError:

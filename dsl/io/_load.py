@@ -1,32 +1,29 @@
 """`load`: a checkpoint into a record class or a template."""
 
-import functools
 import math
 from collections.abc import Mapping
 from typing import Any, TypeVar, overload
 
 import jax
-import numpy as np
 
-from dsl._core.precision import as_body, widening
 from dsl._core.sizes import describe
 from dsl._ops import Tensor
-from dsl.io._checkpoint import Checkpoint
-from dsl.io._errors import CheckpointError, printable, quoted
+from dsl.io._errors import CheckpointError, quoted
 from dsl.io._faults import Faults
-from dsl.io._layouts import Layout, of_last_axes
+from dsl.io._layouts import Layout
 from dsl.io._likes import templates_for
 from dsl.io._matching import Matching
-from dsl.io._names import Names, Rename
+from dsl.io._names import Names
 from dsl.io._open import Source, open_source
 from dsl.io._plan import ABSENT, Plan, Slot
+from dsl.io._positions import in_file_order
+from dsl.io._reading import read_slot
+from dsl.io._renaming import Rename
 from dsl.io._statics import Given
 from dsl.io._trees import as_annotation, is_array, is_plain
-from dsl.io._types import STRING, Device, TensorType, to_device, to_tensor
-from typeclasses import DTypeError, ShapeError
-from typeclasses._blocks import Site
-from typeclasses._elements import dtype_name, element_of
-from typeclasses._fitting import fit_array
+from dsl.io._types import STRING, Device, TensorType
+from typeclasses import ShapeError
+from typeclasses._elements import element_of
 
 R = TypeVar("R")
 
@@ -78,17 +75,18 @@ def load(
     static: Mapping[str, Any] | None = None,
     part: str | None = None,
 ) -> Any:
-    """Fill a record class, or a pytree template, from a checkpoint: by name, or by position from a lamp file.
+    """Fill a record class, or a pytree template, from a checkpoint: by name, or by position if the file has no names.
 
     Before any data is read, one `ShapeError` or `DTypeError` lists all that does not fit.
 
     - `rename` takes each name in the file to its field's, to `(name, transform)`, to a list of those, or to None,
       which drops it. It is a function, or a dict whose keys are whole names or their leading parts.
+      `(name, index)` is a place in a stack. In a key, `*` is a number: `{"h.*": "blocks"}` stacks `h.0`, `h.1`, ...
     - `layout="torch"` gives `dsl.nn`'s layers PyTorch's names and order of axes, after `rename`. "dsl" takes the
       weights as they lie. With neither, a weight from PyTorch that would fit in both orders is refused.
     - `cast` is True for the declared dtypes, or a dtype for all tensors of its kind, such as all floats.
     - `device` is a device, a sharding, a pytree of them like the result, or a function that gives one of those
-      from the result with a `jax.ShapeDtypeStruct` for each array.
+      from the result with a `jax.ShapeDtypeStruct` for each array. Each process reads only its own shards.
     - `static` gives static fields that the file lacks, by the last parts of their path, or all of it as ".step".
     - `part` reads only what lies below one name, or one list of a lamp training state.
     """
@@ -116,24 +114,32 @@ def load(
         faults.raise_any()
         for slot in plan.slots:
             assert slot.entry is not None
-            checkpoint._check_stored(slot.entry.key)
+            for entry in slot.entry.stored():
+                checkpoint._check_stored(entry.key)
+            if device is None and slot.device is None and _is_as_stored(slot, layout):
+                slot.device = checkpoint._saved_sharding(slot.entry.key)
         for slot in plan.slots:
-            slot.value = _read(checkpoint, slot, types[slot].dtype, layout)
+            slot.value = read_slot(checkpoint, slot, types[slot], layout)
         return plan.build()
+
+
+def _is_as_stored(slot: Slot, layout: Layout) -> bool:
+    assert slot.entry is not None
+    return slot.entry.is_as_stored and not (layout == "torch" and slot.torch_order)
 
 
 def _plan(like: Any, contents: Names, given: Given, layout: Layout, templates: Mapping[str, Any]) -> Plan:
     plan = Plan(like, contents, given, layout, templates)
     if len(plan.lists) > 1:
         raise ShapeError(
-            f"a lamp file has no names, so it does not tell the lengths of {' and '.join(map(quoted, plan.lists))}",
+            f"this file has no names, so it does not tell the lengths of {' and '.join(map(quoted, plan.lists))}",
             "pass an instance as `like`; `jax.eval_shape` makes one without data",
             code="checkpoint",
         )
     if not plan.lists:
         return plan
-    fixed = len(Plan(like, contents, given, layout, templates, length=0).slots)
-    length = math.ceil((len(contents.entries) - fixed) / max(1, len(plan.slots) - fixed))
+    fixed = len(in_file_order(Plan(like, contents, given, layout, templates, length=0), contents))
+    length = math.ceil((len(contents.entries) - fixed) / max(1, len(in_file_order(plan, contents)) - fixed))
     return Plan(like, contents, given, layout, templates, max(0, length))
 
 
@@ -167,26 +173,3 @@ def _place(plan: Plan, types: Mapping[Slot, TensorType], device: Device, faults:
                 spec = getattr(slot.device, "spec", slot.device)
                 over = f" over {dict(mesh.shape)}" if (mesh := getattr(slot.device, "mesh", None)) else ""
                 faults.add("misshapen", f"{slot.entry} is {describe(types[slot])}, which {spec} cannot split{over}")
-
-
-def _read(checkpoint: Checkpoint, slot: Slot, dtype: Any, layout: Layout) -> Any:
-    assert slot.entry is not None
-    array: Any = checkpoint._array(slot.entry.key)
-    if transform := slot.entry.transform:
-        tensor = to_tensor(array)
-        array = widening("rename", lambda: as_body(transform)(tensor), tensor).array
-    if slot.entry.piece:
-        number, count = slot.entry.piece
-        array = np.split(np.asarray(array), count, slot.first_own_axis(array.ndim))[number].copy()
-    if layout == "torch" and slot.torch_order:
-        array = np.asarray(array).transpose(of_last_axes(slot.torch_order, array.ndim))
-    if array.dtype != dtype:
-        try:
-            array = fit_array(np.asarray(array), dtype, functools.partial(Site, "x", array.shape))
-        except DTypeError as error:
-            summary = f"{checkpoint._path}: {slot.entry} cannot be cast to {dtype_name(dtype)}"
-            raise DTypeError(printable(summary), error.summary, code="checkpoint") from None
-    if slot.kind == "numpy":
-        return np.asarray(array)
-    array = to_device(array, slot.device)
-    return Tensor(array) if slot.kind == "tensor" else array

@@ -21,6 +21,7 @@ from dsl.io._faults import Faults, suggest
 from dsl.io._layouts import changes, of_last_axes, permuted
 from dsl.io._names import Entry, Names
 from dsl.io._plan import ABSENT, Plan, Slot
+from dsl.io._positions import assign_by_position
 from dsl.io._settings import Settings
 from dsl.io._statics import Given
 from dsl.io._trees import is_hollow, steps
@@ -49,7 +50,10 @@ class Matching:
         self._assign()
         for slot in plan.slots:
             if slot.entry and (tensor := self._type_of(slot.entry)) and (tensor := self._arranged(slot, tensor)):
-                self.types[slot] = TensorType(_cast_dtype(slot, tensor.dtype, cast), tensor.shape)
+                if contents.is_plain_value(slot.entry) and tensor.dtype != STRING:  # a Python number has no dtype
+                    self.types[slot] = TensorType(_cast_dtype(slot, DEFAULTS[kind_of(tensor.dtype)], True), ())
+                else:
+                    self.types[slot] = TensorType(_cast_dtype(slot, tensor.dtype, cast), tensor.shape)
         settings = Settings(plan, contents, given, faults)
         settings.fill(lambda: self._bound(list(self.types)).sizes, len(self.types) == len(plan.slots))
         self._report_names()
@@ -61,16 +65,29 @@ class Matching:
             faults.advise(_TWICE)
 
     def _assign(self) -> None:
-        if not self._contents.is_positional:
-            for slot in self._plan.slots:
-                slot.entry = self._contents.take(slot.name, is_static=False)
+        if self._contents.is_positional:
+            assign_by_position(self._plan, self._contents)
             return
-        in_order = sorted(self._contents.entries, key=lambda entry: int(entry.name))
-        for slot, entry in zip(self._plan.slots, in_order, strict=False):
-            self._contents.use(entry)
-            slot.entry = entry
+        for slot in self._plan.slots:
+            slot.entry = self._contents.take(slot.name, is_static=False)
+
+    def _type_of_stack(self, stack: Entry) -> TensorType | None:
+        types = [tensor for tensor in map(self._type_of, stack.layers) if tensor]
+        if len(types) < len(stack.layers):
+            return None
+        usual = collections.Counter(types).most_common(1)[0][0]
+        like = f"{quoted(stack.layers[types.index(usual)].original)} is {describe(usual)}"
+        for layer, tensor in zip(stack.layers, types, strict=True):
+            if tensor != usual:
+                text = f"{quoted(layer.original)} is {describe(tensor)}, but {like}"
+                self._faults.add("unstackable", f"{text}, and both go into {quoted(stack.name)}")
+        if self._transposed.issuperset(stack.layers):
+            self._transposed.add(stack)
+        return TensorType(usual.dtype, (len(types), *usual.shape)) if len(set(types)) == 1 else None
 
     def _type_of(self, entry: Entry) -> TensorType | None:
+        if entry.layers:
+            return self._type_of_stack(entry)
         self._contents.checkpoint._check_readable(entry.key)
         stored = self._contents.checkpoint._type(entry.key)
         if (transform := entry.transform) is None:
@@ -149,6 +166,8 @@ class Matching:
         for first, second in self._contents.clashes:
             both = f"{quoted(first.original)} and {quoted(second.original)}"
             self._faults.add("ambiguous", f"{both} are both named {quoted(first.name)}")
+        for text in self._contents.bad_stacks:
+            self._faults.add("unstackable", text)
         for name, reason in self._plan.untyped:
             self._faults.add("untyped", f"{quoted(name)}: {reason}; put an example of it in `like`")
         for name, cls in self._plan.unlike:
@@ -172,15 +191,15 @@ class Matching:
             if entry.is_static:
                 found = f"a static field, {reprlib.repr(self._contents.statics[entry.key])}"
             else:
-                found = describe(self._contents.checkpoint._type(entry.key))
+                found = describe(self._contents.stored_type(entry))
             self._faults.add("surplus", f"{entry}, {found}")
 
     def _suggest_tie(self, slot: Slot, sizes: Mapping[str, Any]) -> str:
         """Transformers stores a weight that two layers share under one name, and notes nothing."""
         twins = []
         for other, (_, shape) in self.types.items():
-            if other.entry and len(shape) > 1 and not (other.entry.transform or other.entry.piece):
-                shape = self._contents.checkpoint._type(other.entry.key).shape
+            if other.entry and len(shape) > 1 and other.entry.is_as_stored:
+                shape = self._contents.stored_type(other.entry).shape
                 if self._plan.layout == "torch" and slot.torch_order:
                     shape = permuted(shape, of_last_axes(slot.torch_order, len(shape)))
                 if fits(slot, shape, sizes):
@@ -246,8 +265,9 @@ class Matching:
         other = {
             slot: tensor
             for slot, tensor in self._in_other_layout().items()
-            if not slot.is_in_saved_record
-            and (is_from_torch or not checkpoint._has_our_order(len(slot.torch_order or ())))
+            if slot.entry
+            and not slot.is_in_saved_record
+            and (is_from_torch or not checkpoint._has_our_order(slot.entry.key, len(slot.torch_order or ())))
         }
         all_fit = self._fits_with(other)
         if not (all_fit or is_from_torch):

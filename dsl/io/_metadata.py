@@ -9,8 +9,11 @@ from typing import Any
 from dsl.io._errors import CheckpointError, quoted
 from dsl.io._files import parse_json
 from dsl.io._table import extend_crc
+from dsl.io._trees import join
 
 VERSION = 2
+BLOCK = 1 << 19
+"""The bytes from one running checksum to the next. They are in the cache still when they are written."""
 
 _KEY = "tensor-dsl"
 _CHECKSUM_KEY = "tensor-dsl.crc32c"
@@ -30,15 +33,33 @@ class Notes:
     """What kind of list, dict or record is there."""
     encoded: dict[str, Any] = dataclasses.field(default_factory=dict)
     crc32c: dict[str, Any] = dataclasses.field(default_factory=dict)
+    running_crc32c: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """For a tensor of several blocks, the checksum so far at the start of each but the first."""
+
+    def crc_up_to(self, key: str, offset: int, file: Path) -> int:
+        """The checksum of a tensor's bytes before the start of a block."""
+        if not offset:
+            return 0
+        end = 8 * offset // BLOCK
+        try:
+            return int(self.running_crc32c[key][end - 8 : end], 16)
+        except (TypeError, ValueError):
+            raise CheckpointError(file, "the metadata is damaged", key) from None
 
     def as_metadata(self) -> dict[str, str]:
         text = json.dumps({"version": VERSION, **vars(self)}, separators=(",", ":"))
         return {_KEY: text, _CHECKSUM_KEY: _checksum(text)}
 
+    def add_part(self, name: str, other: "Notes") -> None:
+        """Take in the notes of a tree that lies at `name`."""
+        for ours, theirs in ((self.static, other.static), (self.nodes, other.nodes)):
+            ours |= {join(name, path) if path else name: note for path, note in theirs.items()}
+
     def add_shard(self, other: "Notes", keys: Collection[str], file: Path) -> None:
         """Take in the notes of a shard that supplies the tensors `keys`."""
         self.encoded |= {key: other.encoded[key] for key in keys if key in other.encoded}
         self.crc32c |= {key: other.crc32c[key] for key in keys if key in other.crc32c}
+        self.running_crc32c |= {key: other.running_crc32c[key] for key in keys if key in other.running_crc32c}
         for name, value in other.static.items():
             if self.static.setdefault(name, value) != value:
                 reason = f"another shard has another value of {quoted(name)}; they are from different checkpoints"

@@ -1,20 +1,17 @@
 """A checkpoint's contents as a tree of names, after `part` and `rename`."""
 
+import collections
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from dsl._ops import Tensor
 from dsl.io._checkpoint import Checkpoint
 from dsl.io._errors import CheckpointError, near, quoted
 from dsl.io._objects import GRAPH_KEY
 from dsl.io._open import list_keys
+from dsl.io._renaming import Rename, Transform, renaming
 from dsl.io._trees import join, steps
-
-Transform: TypeAlias = Callable[[Tensor], Tensor]
-Target: TypeAlias = str | tuple[str, Transform]
-Renamed: TypeAlias = Target | list[Target] | None
-Rename: TypeAlias = Mapping[str, Renamed] | Callable[[str], Renamed] | None
+from dsl.io._types import TensorType
 
 
 @dataclasses.dataclass(eq=False)
@@ -30,8 +27,24 @@ class Entry:
     """Which of how many equal parts of the tensor it is."""
     is_tied: bool = False
     """Whether it is a further name for a tensor that is stored under another."""
+    layers: list["Entry"] = dataclasses.field(default_factory=list)
+    """If it is a stack, its elements. Its own `key` and `original` are then those of the first."""
+
+    @property
+    def is_as_stored(self) -> bool:
+        return not (self.transform or self.piece or self.layers)
+
+    def stored(self) -> Iterator["Entry"]:
+        """Itself, or the tensors of the file that it is stacked from."""
+        if not self.layers:
+            yield self
+        for layer in self.layers:
+            yield from layer.stored()
 
     def __str__(self) -> str:
+        if self.layers:
+            *_, last = self.stored()
+            return f"{quoted(self.name)} (stacked from {quoted(self.original)} to {quoted(last.original)})"
         return quoted(self.name) + ("" if self.name == self.original else f" (in the file, {quoted(self.original)})")
 
 
@@ -49,13 +62,17 @@ class Node:
             yield from child.entries()
 
 
+_Placed = list[tuple[tuple[int, ...], Entry]]
+
+
 class Names:
     def __init__(self, checkpoint: Checkpoint, rename: Rename, part: str | None) -> None:
         self.checkpoint = checkpoint
         self.statics = checkpoint._notes.static
-        self.is_saved = bool(self.statics or checkpoint._notes.nodes)
+        self.is_saved = bool("" in self.statics or checkpoint._notes.nodes)
         self.entries: dict[Entry, None] = {}  # a set, in order
         self.clashes: list[tuple[Entry, Entry]] = []
+        self.bad_stacks: list[str] = []
         self._root = Node()
         self._used: set[tuple[str, bool]] = set()
         self._tied_keys: set[str] = set()  # of the tensors that were taken by a further name
@@ -68,13 +85,19 @@ class Names:
             found = [Entry(str(position), key, key) for position, key in enumerate(list_keys(checkpoint, part))]
         else:
             found = _within(checkpoint, part, self._named(rename))
-        function = _by_prefix(rename) if isinstance(rename, Mapping) else rename
+        targets_of, stacks = renaming(rename), collections.defaultdict[tuple[str, ...], _Placed](list)
         for entry in found:
-            targets = list(_targets(entry.name, function(entry.name) if function else entry.name))
+            targets = targets_of(entry.name)
             if not targets:
                 self._dropped.update(steps(entry.name)[-1:])
-            for name, transform in targets:
-                self._add(dataclasses.replace(entry, name=name, transform=transform))
+            for name, position, transform in targets:
+                renamed = dataclasses.replace(entry, name=name, transform=transform)
+                if position:
+                    stacks[tuple(steps(name))].append((position, renamed))
+                else:
+                    self._add(renamed)
+        for placed in stacks.values():
+            self._add(self._stacked(placed))
         self.is_positional = is_list and all(is_position(entry.name) for entry in self.entries)
 
     def _named(self, rename: Rename) -> list[Entry]:
@@ -91,12 +114,51 @@ class Names:
         tensors += [Entry(name, name, key, is_tied=True) for name, key in checkpoint._ties.items()]
         return tensors + [Entry(name, name, name, is_static=True) for name in self.statics]
 
+    def _stacked(self, placed: _Placed) -> Entry:
+        """One entry for those that `rename` gave indices under one name."""
+        if ended := [entry for position, entry in placed if not position]:
+            self.clashes += [(ended[0], entry) for _, entry in placed if entry is not ended[0]]
+            return ended[0]
+        groups = collections.defaultdict[int, _Placed](list)
+        for (index, *inner), entry in placed:
+            groups[index].append((tuple(inner), entry))
+        layers = [self._stacked(groups[index]) for index in sorted(groups)]
+        first = layers[0]
+        if gaps := [(index, layer) for index, layer in enumerate(layers) if index not in groups]:
+            after = f"the next one that it has is {quoted(gaps[0][1].original)}"
+            self.bad_stacks.append(f"{quoted(first.name)} has nothing at index {gaps[0][0]}; {after}")
+        if not any(map(self.is_plain_value, layers)):
+            return dataclasses.replace(first, transform=None, is_tied=all(e.is_tied for e in layers), layers=layers)
+        shown = [repr(self.value_of(layer)) if self.is_plain_value(layer) else "a tensor" for layer in layers]
+        for other, value in zip(layers, shown, strict=True):
+            if value != shown[0]:
+                both = f"{quoted(first.original)} is {shown[0]:.60} and {quoted(other.original)} is {value:.60}"
+                self.bad_stacks.append(f"{quoted(first.name)} has one value for the whole stack, but {both}")
+                break
+        return first
+
+    def is_plain_value(self, entry: Entry) -> bool:
+        """Whether an entry was saved as a Python value, and not as an array."""
+        return entry.is_as_stored and (entry.is_static or entry.key in self.checkpoint._python_scalars)
+
+    def value_of(self, entry: Entry) -> Any:
+        """A static value as it is stored, or the element of a tensor of rank 0."""
+        return self.statics[entry.key] if entry.is_static else self.checkpoint._array(entry.key).item()
+
+    def stored_type(self, entry: Entry) -> TensorType:
+        """Its type before any transform. That of a stack is told by its first element."""
+        if not entry.layers:
+            return self.checkpoint._type(entry.key)
+        dtype, shape = self.stored_type(entry.layers[0])
+        return TensorType(dtype, (len(entry.layers), *shape))
+
     def _add(self, entry: Entry) -> None:
         trail, new, old = [self._root], steps(entry.name), steps(entry.original)
         for step in new:
             trail.append(trail[-1].children.setdefault(step, Node()))
         if (rival := trail.pop().entry) is not None:
-            if not entry.is_tied and (rival.key, rival.transform) != (entry.key, entry.transform):
+            is_same = (rival.key, rival.transform, rival.layers) == (entry.key, entry.transform, entry.layers)
+            if not entry.is_tied and not is_same:
                 self.clashes.append((rival, entry))
             return
         self.node(entry.name).entry = entry
@@ -134,16 +196,17 @@ class Names:
         entry = self.node(name).entry
         if entry is None and self._is_as_stored and not is_static:
             key = self.checkpoint._find(name) or self.checkpoint._find(name.replace(".", "/"))
-            entry = None if key is None else Entry(name, name, key)
+            entry = None if key is None else self.node(key).entry or Entry(name, name, key)
         if entry is None or entry.is_static != is_static:
             return None
         self.use(entry)
         return entry
 
     def use(self, entry: Entry) -> None:
-        self._used.add(self._identity(entry))
-        if entry.is_tied:
-            self._tied_keys.add(entry.key)
+        for part in entry.stored():
+            self._used.add(self._identity(dataclasses.replace(part, name=entry.name)))
+            if part.is_tied:
+                self._tied_keys.add(part.key)
 
     def _identity(self, entry: Entry) -> tuple[str, bool]:
         return entry.key if self.checkpoint.paths else entry.name, entry.is_static
@@ -174,34 +237,3 @@ def _within(checkpoint: Checkpoint, part: str | None, entries: list[Entry]) -> l
         others = ", ".join(map(quoted, near(part, present) or list(present)[:10])) or "nothing"
         raise CheckpointError(checkpoint._path, f"there is no part {quoted(part)}; it holds {others}")
     return inside
-
-
-def _targets(name: str, renamed: Any) -> Iterator[tuple[str, Transform | None]]:
-    for target in [] if renamed is None else renamed if isinstance(renamed, list) else [renamed]:
-        match target:
-            case str():
-                yield target, None
-            case (str(field), transform) if callable(transform):
-                yield field, transform
-            case _:
-                raise TypeError(
-                    f"rename gives {target!r} for {quoted(name)}, but must give a field's name, "
-                    "a pair `(name, transform)`, a list of those, or None to drop the tensor"
-                )
-
-
-def _by_prefix(table: Mapping[str, Renamed]) -> Callable[[str], Renamed]:
-    """Replace the longest leading part of a name that the table lists."""
-    rules = {tuple(steps(old.rstrip("./"))): list(_targets(old, new)) for old, new in table.items()}
-    longest = max(map(len, rules), default=0)
-
-    def rename(name: str) -> Renamed:
-        parts = steps(name)
-        for count in range(min(longest, len(parts)), -1, -1):
-            if (targets := rules.get(tuple(parts[:count]))) is not None:
-                rest = name[sum(len(part) + 1 for part in parts[:count]) :]
-                names = [(".".join(filter(None, (new.rstrip("./"), rest))), change) for new, change in targets]
-                return [new if change is None else (new, change) for new, change in names]
-        return name
-
-    return rename

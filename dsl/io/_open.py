@@ -1,6 +1,7 @@
 """`open` and `read_lamp`: from what the caller passes to the reader of its format."""
 
 import builtins
+import codecs
 import os
 import stat
 from pathlib import Path
@@ -8,17 +9,21 @@ from typing import TypeAlias
 
 from dsl._ops import Tensor
 from dsl.io._bundle import BundleReader
-from dsl.io._bundle_paths import find_index, list_folder
+from dsl.io._bundle_paths import find_index
 from dsl.io._checkpoint import Checkpoint
+from dsl.io._equinox import EquinoxLeaves, first_leaf_at
 from dsl.io._errors import CheckpointError, near, quoted
-from dsl.io._files import File, as_path, describe_failure, parse_json
+from dsl.io._files import File, as_path, describe_failure, list_folder, parse_json
+from dsl.io._flax import FlaxFile, is_msgpack
 from dsl.io._folders import LAMP_MAGIC, checkpoints_in, is_saved, only_checkpoint
 from dsl.io._foreign import FORMATS, is_safetensors, refuse_foreign
 from dsl.io._lamp import LampFile, is_descriptor, open_descriptor, open_stream_file
 from dsl.io._lamp_stream import LampStream, Stream
 from dsl.io._npz import Npz
+from dsl.io._orbax import OrbaxFolder
+from dsl.io._orbax_folders import OWN_FILES, is_orbax
 from dsl.io._safetensors import open_series, open_shards
-from dsl.io._shards import index_of_shard, series
+from dsl.io._shards import index_of_shard, read_weight_map, series
 from dsl.io._types import Device, to_tensor
 
 Source: TypeAlias = str | os.PathLike[str] | Stream
@@ -27,10 +32,10 @@ _BLOB_SUFFIXES = (".data", ".model", ".optimizer", ".minvalidmodel", ".averagemo
 
 
 def open(path: str | os.PathLike[str]) -> Checkpoint:
-    """Open a TensorFlow checkpoint, a lamp file, safetensors or an npz archive as a lazy mapping.
+    """Open safetensors, npz, or a checkpoint of Orbax, Flax, Equinox, TensorFlow or lamp, as a mapping to tensors.
 
-    `path` is any of the checkpoint's files, a TensorFlow prefix, a training folder, a SavedModel, or a folder that
-    holds one checkpoint.
+    `path` is a checkpoint's file or folder, a TensorFlow prefix, or a folder that holds one checkpoint.
+    Of a folder with the steps of a training run, the latest is opened.
     """
     path = as_path(path)
     if _is_itself(path):
@@ -40,6 +45,10 @@ def open(path: str | os.PathLike[str]) -> Checkpoint:
             choice = f"{quoted(index.name)} or {quoted(Path(path.name, inside[0].name))}"
             raise CheckpointError(path, f"this is both a TensorFlow prefix and a checkpoint's folder; pass {choice}")
         return BundleReader(index)
+    if os.path.isdir(path) and is_orbax(path):
+        return OrbaxFolder(path)
+    if path.name in OWN_FILES and os.path.isfile(path):
+        return OrbaxFolder(path.parent)
     if os.path.isdir(path):
         found = only_checkpoint(path)
         if not os.path.lexists(found):
@@ -86,10 +95,17 @@ def _open_file(file: File) -> Checkpoint:
         return Npz(file)
     if is_safetensors(head) or file.path.suffix == ".safetensors":
         return _open_with_other_shards(file.path)
-    if file.path.suffix == ".json" or head.lstrip(b"\xef\xbb\xbf\xfe\xff\0 \t\r\n").startswith(b"{"):
+    if (start := first_leaf_at(file)) is not None:
+        return EquinoxLeaves(file, start)
+    if is_msgpack(file):
+        index = index_of_shard(file.path)
+        return _open_file(File(index)) if index else FlaxFile(file.path, [file.path])
+    if file.path.suffix == ".json" or head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
         document = parse_json(file.read_text(), file.path, "the file")
         if "weight_map" in document:
-            return open_shards(file.path, document["weight_map"])
+            paths = read_weight_map(file.path, document["weight_map"])
+            is_flax = all(path.suffix == ".msgpack" for path in paths.values())
+            return FlaxFile(file.path, dict.fromkeys(paths.values())) if is_flax else open_shards(file.path, paths)
         if is_descriptor(file.path, document):
             return open_descriptor(file.path, document)
         raise CheckpointError(file.path, "this JSON is neither a lamp descriptor nor an index of safetensors")
@@ -136,6 +152,6 @@ def read_lamp(source: Source, device: Device = None, *, part: str | None = None)
     A training state gives its model's tensors, or the list that `part` names, such as "optimizer".
     """
     with open_source(source) as checkpoint:
-        if checkpoint._main_list is None:
+        if not isinstance(checkpoint, LampFile | LampStream):
             raise CheckpointError(checkpoint._path, f"its format is {checkpoint._format}; use `dsl.io.open`")
         return [to_tensor(checkpoint._array(key), device) for key in list_keys(checkpoint, part)]

@@ -78,6 +78,8 @@ class Field(NamedTuple):
     is_dimension: bool
     is_in_saved_record: bool
     torch_order: Order | None
+    is_declared_static: bool
+    """Whether another library's class marks it as no part of the pytree, so that its checkpoints lack it."""
 
 
 @dataclasses.dataclass(eq=False)
@@ -92,6 +94,8 @@ class Setting:
     size: Any = None
     field: Field | None = None
     value: Any = ABSENT
+    entries: list[Entry] = dataclasses.field(default_factory=list)
+    """The numbers that a file without names has for it."""
 
 
 Build: TypeAlias = Callable[[], Any]
@@ -136,7 +140,8 @@ class Plan:
         if annotation := as_annotation(value):
             return self._typed(name, annotation, dataclasses.replace(_outermost(annotation, name), entries=beside))
         level = branch(value)
-        if level is None or is_plain(value, lambda part: is_array(part) or as_annotation(part)):
+        is_whole = is_plain(value, lambda part: is_array(part) or as_annotation(part))
+        if level is None or (is_whole and not self._is_stored_by_items(name, value)):
             return self._setting(Setting(name, declared, _NO_NAMES, value, is_example=True))
         types = self._enter(name, type(value)).types if is_record_class(type(value)) else {}
         self._compare_hidden(name, level)
@@ -156,6 +161,11 @@ class Plan:
             return lambda: reordered(level.rebuild([build() for build in builds]), saved)
         return lambda: level.rebuild([build() for build in builds])
 
+    def _is_stored_by_items(self, name: str, value: Any) -> bool:
+        """Whether the file names each item of a plain container. A list of numbers may have any length there."""
+        is_open_list = isinstance(value, list) and not any(map(branch, value))
+        return bool(value and self._node(name).children) and not is_open_list and not self._given.keys_for(name)
+
     def _compare_hidden(self, name: str, level: Branch) -> None:
         match self._node(name).note:
             case {"class": cls, "fingerprint": saved} if level.hidden is not None and saved != fingerprint(
@@ -167,10 +177,10 @@ class Plan:
         """Note what a record says of its fields, and give its parts in the file our names."""
         record, node, table = read_record(cls), self._node(name), torch_names(cls)
         is_saved = isinstance(node.note, dict) and "class" in node.note
-        defaults, orders = _defaults(cls), torch_orders(cls)
+        defaults, orders, static = _defaults(cls), torch_orders(cls), _declared_static(cls)
         for field in record.types:
             default, is_dimension = defaults.get(field, ABSENT), field in record.names
-            self._fields[join(name, field)] = Field(default, is_dimension, is_saved, orders.get(field))
+            self._fields[join(name, field)] = Field(default, is_dimension, is_saved, orders.get(field), field in static)
         if (table.keys() - record.types.keys()) & node.children.keys() and self.layout != "torch":
             self.has_torch_names = True
         if self.layout == "torch" and not self._contents.is_positional:
@@ -269,8 +279,8 @@ class Plan:
     def _likeness(self, option: Type, node: Node) -> tuple[int, ...]:
         """How well what the file has at a node suits one option of a union."""
         match option:
-            case ArrayType() if node.entry:
-                binder, stored = Binder(), self._contents.checkpoint._type(node.entry.key)
+            case ArrayType() if node.entry and not node.entry.is_static:
+                binder, stored = Binder(), self._contents.stored_type(node.entry)
                 if not isinstance(stored.dtype, str):
                     binder.bind_array(option, stored, "", _outermost(option, ""))
                 return 2, -len(binder.faults)
@@ -291,7 +301,7 @@ class Plan:
     def _lacks_rank(self, node: Node, declared: Type, record: RecordType) -> bool:
         if not isinstance(declared, ArrayType) or not node.entry or node.entry.is_static or node.entry.transform:
             return False
-        rank = len(self._contents.checkpoint._type(node.entry.key).shape) - len(record.leading)
+        rank = len(self._contents.stored_type(node.entry).shape) - len(record.leading)
         return rank != len(declared.axes) and not any(axis.variadic for axis in declared.axes)
 
     def _dict(
@@ -329,7 +339,7 @@ class Plan:
         def plan(child: str) -> Build:
             return self._untyped(child, self._node(child), leaf, names)
 
-        if node.entry and node.entry.is_static:
+        if node.entry and self._contents.is_plain_value(node.entry):
             return self._setting(Setting(name, ANYTHING, names))
         match node.note:
             case {"class": cls} if not isinstance(leaf, RecordType):
@@ -352,6 +362,12 @@ def _defaults(cls: type) -> dict[str, Any]:
     fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
     made = {f.name: f.default_factory() for f in fields if f.default_factory is not dataclasses.MISSING}
     return field_defaults(cls) | made
+
+
+def _declared_static(cls: type) -> set[str]:
+    """The fields that are marked as Equinox and `jax.tree_util.register_dataclass`, or as Flax, mark them."""
+    fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    return {f.name for f in fields if f.metadata.get("static") or f.metadata.get("pytree_node") is False}
 
 
 def _count(node: Node) -> int:

@@ -6,21 +6,21 @@ buffers that XLA would copy.
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import safetensors
 
+from dsl.io._boxes import Box
 from dsl.io._encoding import DTYPES, declared_type, decode
 from dsl.io._errors import CheckpointError, quoted
 from dsl.io._extents import Extent, ExtentCheckpoint
 from dsl.io._files import Bytes, File, describe_failure
 from dsl.io._foreign import refuse_foreign
-from dsl.io._metadata import Notes, others_metadata, read_notes, show_crc
-from dsl.io._shards import read_weight_map
+from dsl.io._metadata import BLOCK, Notes, others_metadata, read_notes, show_crc
 from dsl.io._table import extend_crc
-from dsl.io._types import Array, TensorType, byte_count, checked_shape, from_bytes
+from dsl.io._types import Array, TensorType, byte_count, checked_shape
 
 _PACKED_BITS = {"F4": 4, "F6_E2M3": 6, "F6_E3M2": 6}
 _MISMATCH = "the checksum does not match; the file is damaged, or another program changed it and kept its metadata"
@@ -58,23 +58,32 @@ class Safetensors(ExtentCheckpoint):
         return self._declared.get(key) or super()._type(key)
 
     def _read(self, key: str) -> Array:
-        array = self._read_verified(key) if key in self._notes.crc32c else super()._read(key)
+        array = super()._read(key)
         if key in self._declared:
             array = decode(array, self._declared[key], self._notes.encoded[key]["encoding"], Path(self._path), key)
         return array
 
-    def _read_verified(self, key: str) -> Array:
-        tensor, file, offset, size = self._extents[key]
-        crc = 0
+    def _read_part(self, key: str, box: Box) -> Array:
+        is_encoded = key in self._declared
+        has_one_checksum = key in self._notes.crc32c and key not in self._notes.running_crc32c
+        return self._read(key)[box].copy() if is_encoded or has_one_checksum else super()._read_part(key, box)
+
+    def _read_bytes(self, key: str, start: int, stop: int) -> Bytes:
+        if key not in self._notes.crc32c:
+            return super()._read_bytes(key, start, stop)
+        _, file, offset, size = self._extents[key]
+        first, last = start - start % BLOCK, min(size, stop + -stop % BLOCK)
+        crc = self._notes.crc_up_to(key, first, file.path)
 
         def add(part: Bytes) -> None:
             nonlocal crc
             crc = extend_crc(crc, part)
 
-        data = file.read(offset, size, key, add)
-        if show_crc(crc) != self._notes.crc32c[key]:
+        data = file.read(offset + first, last - first, key, add)
+        expected = self._notes.crc32c[key] if last == size else show_crc(self._notes.crc_up_to(key, last, file.path))
+        if show_crc(crc) != expected:
             raise CheckpointError(file.path, _MISMATCH, key)
-        return from_bytes(data, tensor)
+        return data[start - first : stop - first]
 
 
 def _natural_order(key: str) -> list[tuple[int, str]]:
@@ -93,8 +102,8 @@ def open_series(path: Path, files: Sequence[Path]) -> Safetensors:
     return Safetensors(path, shards)
 
 
-def open_shards(index: Path, weight_map: object) -> Safetensors:
-    paths = read_weight_map(index, weight_map)
+def open_shards(index: Path, paths: Mapping[str, Path]) -> Safetensors:
+    """`paths` has the file of each tensor, as the index gives it."""
     shards: dict[Path, _Shard] = {}
     for key, path in paths.items():
         if path not in shards:

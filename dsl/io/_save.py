@@ -1,6 +1,7 @@
-"""`save`: a tree of tensors as one safetensors file."""
+"""`save` and `orbax_args`: a tree of tensors as one safetensors file, or for Orbax to write."""
 
 import collections
+import functools
 import os
 from pathlib import Path
 from typing import Any
@@ -8,13 +9,17 @@ from typing import Any
 import jax
 import numpy as np
 
+from dsl._core.alarms import settle
 from dsl._core.records import field_defaults, is_record_class
 from dsl._core.tensor import TensorBase
 from dsl._signatures.reading import read_record
+from dsl.io._encoding import is_key
 from dsl.io._errors import CheckpointError, quoted
 from dsl.io._files import as_path
 from dsl.io._fingerprints import fingerprint
 from dsl.io._metadata import Notes
+from dsl.io._orbax import import_orbax
+from dsl.io._processes import is_split, require_agreement, spans_processes, write_together
 from dsl.io._statics import encode, is_storable
 from dsl.io._trees import branch, is_array, is_hollow, is_plain, is_static_scalar, join, steps
 from dsl.io._types import STRING, TensorType
@@ -25,25 +30,55 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
     """Write a record or any pytree as safetensors, each tensor under its path, such as `blocks.0.weight`.
 
     The file takes the place of an earlier one only once it is whole. Static fields go in its metadata.
+    If a tensor is split across processes, all of them must make this call, and process 0 writes the file.
     """
-    if branch(tree) is None and not is_array(tree):
-        raise CheckpointError(path, f"a {type(tree).__name__} is no tensor, record or pytree; pass a dict, for one")
     path = as_path(path)
-    contents = _Contents(path)
-    try:
-        contents.add("", tree)
-    except RecursionError:
-        raise CheckpointError(path, "the tree holds itself, or is nested too deeply") from None
-    types = {name: TensorType(array.dtype, array.shape) for name, array in contents.arrays.items()}
-    write_safetensors(path, types, contents.arrays.__getitem__, contents.notes)
+    contents = _Contents(path, tree)
+    arrays, notes = contents.arrays, contents.notes
+    types = {name: TensorType(array.dtype, array.shape) for name, array in arrays.items()}
+    write = functools.partial(write_safetensors, path, types, notes=notes)
+    if any(map(is_split, arrays.values())):
+        write_together(path, arrays, notes, write)
+    else:
+        write(arrays.__getitem__)
+
+
+def orbax_args(tree: Any) -> Any:
+    """The `args=` with which an Orbax checkpointer or manager saves a tree, static fields included.
+
+    `load` gives the tree back as it does from a file that `save` wrote, and with its shardings.
+    """
+    label = "orbax_args"
+    orbax, contents = import_orbax(label), _Contents(label, tree)
+    settle(contents.arrays)
+    if jax.process_count() > 1:
+        require_agreement(label, contents.arrays, contents.notes)
+    arrays = {}
+    for name, array in contents.arrays.items():
+        if array.dtype == STRING or not array.size:
+            reason = "Orbax cannot store an empty tensor, or one of strings; leave it out, or use `dsl.io.save`"
+            raise CheckpointError(label, reason, name)
+        if is_key(array.dtype):
+            contents.notes.encoded[name] = {"encoding": str(jax.random.key_impl(array)), "shape": array.shape}
+            array = jax.random.key_data(array)
+        # Among several processes, Orbax takes an array that each has for itself only as NumPy's.
+        is_local = jax.process_count() > 1 and not spans_processes(array)
+        arrays[name] = np.asarray(array) if is_local else array
+    return orbax.args.PyTreeSave(arrays, custom_metadata=contents.notes.as_metadata())
 
 
 class _Contents:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: str | Path, tree: Any) -> None:
         self.arrays: dict[str, Any] = {}
         self.notes = Notes()
         self._path = path
         self._taken: set[tuple[str, ...]] = set()
+        if branch(tree) is None and not is_array(tree):
+            raise CheckpointError(path, f"a {type(tree).__name__} is no tensor, record or pytree; put it in a dict")
+        try:
+            self.add("", tree)
+        except RecursionError:
+            raise CheckpointError(path, "the tree holds itself, or is nested too deeply") from None
 
     def add(self, name: str, value: Any) -> None:
         level, cls = branch(value), type(value)

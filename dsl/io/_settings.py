@@ -6,14 +6,19 @@ import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import jax
+import numpy as np
+
+from dsl._core.sizes import describe
 from dsl._core.tensor import TensorBase
-from dsl._signatures.types import show_type
+from dsl._signatures.types import TupleType, Type, parts, show_type
 from dsl._sizes.expressions import evaluate
 from dsl.io._errors import quoted
 from dsl.io._faults import Faults, suggest
 from dsl.io._fingerprints import fingerprint
-from dsl.io._names import Names
-from dsl.io._plan import ABSENT, Plan, Setting
+from dsl.io._names import Entry, Names, Node
+from dsl.io._plan import ABSENT, Field, Plan, Setting
+from dsl.io._positions import is_number
 from dsl.io._statics import Given, Unstorable, classes_in, decode, name_of, suits
 from dsl.io._trees import branch, is_hollow, steps
 
@@ -30,10 +35,15 @@ class Settings:
         for setting in self._plan.settings:
             entry, keys = self._contents.take(setting.name, is_static=True), self._given.keys_for(setting.name)
             unused.difference_update(keys)
+            node = None if entry else self._take_scalars(setting)
             if keys:
                 self._set(setting, self._given.values[keys[0]], "`static=`")
             elif entry:
                 self._restore(setting, self._contents.statics[entry.key])
+            elif node:
+                self._set(setting, self._assembled(node, setting.declared), "the file")
+            elif setting.entries:
+                self._set_by_position(setting)
             else:
                 unknown.append(setting)
         for key in sorted(unused):
@@ -45,6 +55,44 @@ class Settings:
         for setting in sorted(unknown, key=lambda setting: len(steps(setting.name))):
             self._infer(setting, sizes, are_tensors_found)
         self._report_asked()
+
+    def _is_scalar(self, entry: Entry) -> bool:
+        if entry.is_static:
+            return not isinstance(self._contents.statics[entry.key], dict | list)
+        dtype, shape = self._contents.stored_type(entry)
+        return isinstance(dtype, np.dtype) and not shape and not entry.transform
+
+    def _take_scalars(self, setting: Setting) -> Node | None:
+        """Other programs store a number as a tensor of rank 0, and a list of numbers item by item."""
+        node = Node() if self._contents.is_positional else self._contents.node(setting.name)
+        entries = list(node.entries())
+        if not entries or not all(map(self._is_scalar, entries)):
+            return None
+        if setting.is_example and not isinstance(setting.default, int | float | complex | str | np.generic):
+            is_container = isinstance(setting.default, list | tuple | dict) and not node.entry
+            if not is_container and not all(map(self._contents.is_plain_value, entries)):
+                return None
+        for entry in entries:
+            self._contents.use(entry)
+        return node
+
+    def _assembled(self, node: Node, declared: Type) -> Any:
+        if node.entry:
+            return self._contents.value_of(node.entry)
+        items = {step: self._assembled(child, declared) for step, child in node.children.items()}
+        if items.keys() != set(map(str, range(len(items)))):
+            return items
+        is_tuple = any(isinstance(part, TupleType) or getattr(part, "kind", "") == "tuple" for part in parts(declared))
+        return (tuple if is_tuple else list)(items[str(position)] for position in range(len(items)))
+
+    def _set_by_position(self, setting: Setting) -> None:
+        if odd := [entry for entry in setting.entries if not self._is_scalar(entry)]:
+            found = f"(tensor {odd[0]}) is {describe(self._contents.stored_type(odd[0]))}"
+            self._faults.add("misshapen", f"{quoted(setting.name)} {found}, but should be a number")
+            return
+        numbers, example = map(self._contents.value_of, setting.entries), setting.default if setting.is_example else 0
+        value = jax.tree.map(lambda leaf: next(numbers, leaf) if is_number(leaf) else leaf, example)
+        self._set(setting, value, "the file")
 
     def _infer(self, setting: Setting, sizes: dict[str, Any], are_tensors_found: bool) -> None:
         if setting.is_example and (entry := self._contents.node(setting.name).entry) and not entry.is_static:
@@ -69,7 +117,7 @@ class Settings:
         value, field = setting.default, setting.field
         if self._contents.was_dropped(setting.name) or not _holds_data(value):
             return True
-        if not self._contents.is_saved and not _is_fresh_count(value):
+        if not self._contents.is_saved and not _may_be_progress(value, field):
             return True  # other programs store no options, so those must come from the template
         if field is None:
             return False
@@ -82,6 +130,9 @@ class Settings:
         return any(axis.size == size for s in self._plan.slots for axis in s.names.resolve_axes(s.declared.axes))
 
     def _restore(self, setting: Setting, data: Any) -> None:
+        if data is None and setting.is_example and _is_empty_node(setting.default):
+            setting.value = setting.default  # Orbax writes None for optax's `EmptyState` and `MaskedNode`
+            return
         classes = {cls.__name__: cls for cls in (*map(type, _parts(setting.default)), *classes_in(setting.declared))}
         try:
             self._set(setting, decode(data, classes), "the file")
@@ -138,10 +189,16 @@ def _parts(value: Any) -> Iterator[Any]:
             yield from _parts(child)
 
 
+def _is_empty_node(value: Any) -> bool:
+    return type(value) not in (list, tuple, dict) and not jax.tree.leaves(value)
+
+
 def _holds_data(value: Any) -> bool:
     return any(not (part is None or callable(part) or branch(part) or is_hollow(part)) for part in _parts(value))
 
 
-def _is_fresh_count(value: Any) -> bool:
-    """Whether a value is, or a dict holds, the 0 at which a step or an epoch starts."""
-    return any(map(_is_fresh_count, value.values())) if isinstance(value, dict) else type(value) is int and value == 0
+def _may_be_progress(value: Any, field: Field | None) -> bool:
+    """Whether a value may tell how far training has come: a record's `int`, or any number outside a record."""
+    if field is None:
+        return any(type(part) in (int, float) for part in _parts(value))
+    return type(value) is int and not field.is_declared_static

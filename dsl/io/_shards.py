@@ -5,9 +5,8 @@ import os
 import re
 from pathlib import Path
 
-from dsl.io._bundle_paths import list_folder
 from dsl.io._errors import CheckpointError, quoted
-from dsl.io._files import File, beside, parse_json
+from dsl.io._files import File, beside, list_folder, parse_json
 
 _INDEX = re.compile(r"(.*[._-])?index(\..+)?\.json")  # diffusers writes `….index.fp16.json`
 _NUMBERED = re.compile(r"(.*\D)?(\d+)([-_]of[-_](\d{1,6})(?:\D.*)?\.safetensors)")

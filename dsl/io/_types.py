@@ -1,5 +1,6 @@
 """What an index says of a tensor, and the way from its bytes to a device."""
 
+import contextlib
 import math
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -12,6 +13,7 @@ from dsl._core.precision import WIDE
 from dsl._ops import Tensor
 from dsl.io._errors import CheckpointError, quoted
 from dsl.io._files import Bytes
+from typeclasses._elements import ELEMENTS
 
 Array: TypeAlias = NDArray[Any]
 Device: TypeAlias = Any
@@ -19,6 +21,8 @@ Device: TypeAlias = Any
 
 STRING = np.dtype(object)
 MAX_RANK = 64  # NumPy's
+
+_READABLE = {element.dtype for element in ELEMENTS} - {STRING}
 
 
 class TensorType(NamedTuple):
@@ -39,6 +43,16 @@ def checked_shape(sizes: object, file: str | Path, key: str | None) -> tuple[int
     return tuple(sizes)
 
 
+def readable_dtype(dtype: np.dtype[Any]) -> Any:
+    """The dtype that a NumPy array has as a tensor, or the words for one that no tensor can have."""
+    if dtype.kind in "SU" and dtype.itemsize:
+        return STRING
+    if dtype.hasobject:
+        return "pickled objects"
+    native = dtype if dtype.isnative else dtype.newbyteorder("=")
+    return np.dtype(native.name) if native in _READABLE else f"NumPy's {dtype}"
+
+
 def byte_count(tensor: TensorType) -> int:
     return math.prod(tensor.shape) * int(tensor.dtype.itemsize)
 
@@ -54,12 +68,15 @@ def from_strings(items: list[Any], shape: tuple[int, ...]) -> Array:
     return np.fromiter(items, STRING, len(items)).reshape(shape)
 
 
+def keeping_width(dtype: Any) -> contextlib.AbstractContextManager[Any]:
+    """A scope in which JAX does not narrow this dtype to 32 bits."""
+    return jax.enable_x64(True) if dtype in WIDE else contextlib.nullcontext()
+
+
 def to_device(array: Any, device: Device = None) -> Any:
     if array.dtype == STRING:
         return array
-    if array.dtype not in WIDE:
-        return jax.device_put(array, device)
-    with jax.enable_x64(True):
+    with keeping_width(array.dtype):
         return jax.device_put(array, device)
 
 

@@ -19,13 +19,12 @@ from dsl._core.sizes import describe
 from dsl.io._encoding import CODES, encode_strings, is_key, stored_as
 from dsl.io._errors import CheckpointError
 from dsl.io._files import describe_failure
-from dsl.io._metadata import Notes, show_crc
+from dsl.io._metadata import BLOCK, Notes, show_crc
 from dsl.io._table import extend_crc
 from dsl.io._types import STRING, TensorType, byte_count
 
 _MAX_HEADER = 100_000_000  # beyond it, the library refuses to read
 _WRITABLE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
-_CHUNK = 1 << 19  # small enough to be in the cache still when it is written
 
 
 def write_safetensors(
@@ -53,7 +52,9 @@ def write_safetensors(
 
     order = sorted(stored, key=lambda key: -stored[key].dtype.itemsize)  # so that every tensor is aligned
     stored = {key: stored[key] for key in order}
-    notes = dataclasses.replace(notes, encoded=encoded, crc32c=dict.fromkeys(order, show_crc(0)))
+    blanks = dict.fromkeys(order, show_crc(0))
+    running = {key: blanks[key] * ((size - 1) // BLOCK) for key in order if (size := byte_count(stored[key])) > BLOCK}
+    notes = dataclasses.replace(notes, encoded=encoded, crc32c=blanks, running_crc32c=running)
     size = len(_header(stored, {**notes.as_metadata(), **(metadata or {})}))
     if size > _MAX_HEADER:
         raise CheckpointError(path, f"the header would take {size:,} bytes; the limit is {_MAX_HEADER:,}")
@@ -61,7 +62,9 @@ def write_safetensors(
     with _replacing(path) as stream:
         stream.seek(8 + size)  # the header holds the checksums, so it is written last
         for key in order:
-            notes.crc32c[key] = _write(stream, _bytes_of(strings.pop(key) if key in strings else read(key)))
+            *earlier, notes.crc32c[key] = _write(stream, _bytes_of(strings.pop(key) if key in strings else read(key)))
+            if earlier:
+                running[key] = "".join(earlier)
         stream.seek(0)
         stream.write(size.to_bytes(8, "little") + _header(stored, {**notes.as_metadata(), **(metadata or {})}))
 
@@ -76,13 +79,14 @@ def _header(tensors: Mapping[str, TensorType], metadata: Mapping[str, str]) -> b
     return text + b" " * (-len(text) % 8)
 
 
-def _write(stream: BinaryIO, data: memoryview) -> str:
-    """Write some bytes, and give their checksum."""
-    crc = 0
-    for start in range(0, len(data), _CHUNK):
-        crc = extend_crc(crc, chunk := data[start : start + _CHUNK])
-        stream.write(chunk)
-    return show_crc(crc)
+def _write(stream: BinaryIO, data: memoryview) -> list[str]:
+    """Write some bytes, and give their checksum so far after each block."""
+    crc, crcs = 0, []
+    for start in range(0, len(data) or 1, BLOCK):
+        crc = extend_crc(crc, block := data[start : start + BLOCK])
+        stream.write(block)
+        crcs.append(show_crc(crc))
+    return crcs
 
 
 def _bytes_of(array: Any) -> memoryview:

@@ -7,6 +7,7 @@ import struct
 from pathlib import Path
 
 import google_crc32c
+import jax
 import numpy as np
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -123,6 +124,20 @@ def lamp_record(array=None, **header):
 
 def values(*shape, dtype=np.float32, start=0):
     return np.arange(start, start + np.prod(shape, dtype=int)).astype(dtype).reshape(shape)
+
+
+def assert_same(actual, expected):
+    """Two trees have one structure, and their leaves the same kinds, types and bits."""
+
+    def exactly(leaf):
+        if not hasattr(leaf, "dtype"):
+            return type(leaf), leaf
+        is_key = jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+        data = np.asarray(jax.random.key_data(leaf) if is_key else leaf).tobytes()
+        return isinstance(leaf, jax.Array), leaf.dtype, leaf.shape, data
+
+    assert jax.tree.structure(actual) == jax.tree.structure(expected)
+    assert list(map(exactly, jax.tree.leaves(actual))) == list(map(exactly, jax.tree.leaves(expected)))
 
 
 class Trickle:

@@ -7,9 +7,7 @@ import subprocess
 import sys
 import zipfile
 
-import equinox
 import google_crc32c
-import jax
 import numpy as np
 import pytest
 from safetensors import safe_open
@@ -211,17 +209,11 @@ def archive(*names):
     return write
 
 
-def leaves(path):
-    equinox.tree_serialise_leaves(path, equinox.nn.Linear(2, 3, key=jax.random.key(0)))
-
-
 @pytest.mark.parametrize(
     ("name", "write", "word"),
     [
         ("model.keras", archive("metadata.json", "config.json", "model.weights.h5"), "Keras"),
         ("model.weights.h5", lambda path: path.write_bytes(b"\x89HDF\r\n\x1a\n" + bytes(64)), "Keras"),
-        ("model.eqx", leaves, "Equinox"),
-        ("model.ckpt", leaves, "Equinox"),
         ("model.pt", archive("model/data.pkl", "model/data/0"), "PyTorch"),
         ("model.bin", lambda path: path.write_bytes(pickle.dumps({}, 2)), "PyTorch"),
         ("one.npy", lambda path: np.save(path, values(2)), "a single `.npy` array"),

@@ -118,12 +118,14 @@ def test_an_empty_paged_list_is_an_empty_object(tmp_path):
     assert read_lamp(tmp_path / "model") == []
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_descriptor_may_have_been_through_an_editor(tmp_path, encoding):
+def test_a_descriptor_may_have_been_through_an_editor_that_writes_utf_8(tmp_path):
     path = copy_of("lamp/packed_mlp", tmp_path) / "model"
-    path.write_text("\n" + json.dumps(json.loads(path.read_text()), indent=4), encoding=encoding, newline="\r\n")
+    path.write_text("\n" + json.dumps(json.loads(path.read_text()), indent=4), encoding="utf-8-sig", newline="\r\n")
 
     assert summaries(read_lamp(path)) == summaries(read_lamp(path.parent)) == expected("lamp/packed_mlp")["tensors"]
+    path.write_text(path.read_text(encoding="utf-8-sig"), encoding="utf-16")
+    with pytest.raises(CheckpointError, match="save it as UTF-8"):
+        read_lamp(path)
 
 
 def test_a_text_stream_is_refused_with_the_repair():

@@ -177,10 +177,18 @@ def test_a_step_that_was_not_saved_is_not_the_templates(path, like):
     assert contents(load(path, like=like, static={"step": 7})) in [contents({"w": W, "step": 7}), contents(State(W, 7))]
 
 
-def test_a_step_that_was_saved_as_a_tensor_needs_one_in_the_template(path):
+def test_a_step_that_was_saved_as_a_tensor_fills_a_number_in_the_template(path):
     save(path, {"w": W, "step": dsl.tensor(3)})
 
-    assert "`step` is a tensor in the file" in refusal(path, like={"w": W, "step": 0})
+    assert load(path, like={"w": W, "step": 0})["step"] == 3
+    assert "`step` is a tensor in the file" in refusal(path, like={"w": W, "step": None})
+
+
+@pytest.mark.parametrize("like", [{"w": W, "step": 1}, {"w": W, "step": {"best": 0.5}}, State(W, 1)])
+def test_a_count_that_another_programs_file_lacks_is_not_the_templates(tmp_path, like):
+    np.savez(tmp_path / "w.npz", w=np.asarray(W))
+
+    assert "`step` was not saved" in refusal(tmp_path / "w.npz", like=like)
 
 
 def test_a_step_may_be_dropped_on_purpose(path):
