@@ -53,7 +53,7 @@ PUBLIC = {
         GroupedConv1d GroupedConv2d GroupedQueryAttention KVCache LSTMCell LayerNorm Linear MLP MultiHeadAttention
         RMSNorm Rotary
     """,
-    "dsl.io": "BundleReader Checkpoint CheckpointError LampReader load open read_lamp save",
+    "dsl.io": "BundleReader Checkpoint CheckpointError LampReader load open orbax_args read_lamp save",
     "dsl.onnx": "Model ModelError backend load opset",
     "dsl.onnx.backend": "is_compatible prepare run_model run_node supports_device",
     "typeclasses": """

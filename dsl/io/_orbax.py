@@ -59,7 +59,8 @@ class OrbaxFolder(LeafCheckpoint):
             self._add_tree(name, folder)
         elif os.path.isdir(key := folder / "jax_random_key"):  # `ocp.args.JaxRandomKeySave`
             is_typed = read_json(folder / "jax_random_key_metadata" / "metadata")["typed"]
-            self._add_tree(name, key, jax.config.jax_default_prng_impl if is_typed else None)
+            usual = str(jax.random.key_impl(jax.random.key(0)))  # Orbax does not note which kind it was
+            self._add_tree(name, key, usual if is_typed else None)
         elif os.path.isfile(folder / "metadata"):
             self._add_values(self._orbax.JsonCheckpointHandler().restore(folder), name)
         elif is_orbax(folder) or not list_folder(folder):
