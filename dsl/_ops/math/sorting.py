@@ -11,6 +11,9 @@ from jax import lax
 from dsl._core.sizes import describe, is_size, is_symbolic
 from dsl._ops.axes import resolve_axis
 from dsl._ops.declare import operator
+from dsl._ops.kernels import choice
+from dsl._ops.kernels.primitive import lowered_by
+from dsl._ops.kernels.sorting import Order, Top
 from dsl._ops.operands import operand_list, scalar
 from dsl._ops.tensor import Tensor
 from dsl._ops.variables import Axis, E, Ordered, R, Scalar
@@ -28,14 +31,23 @@ class TopK(NamedTuple, Generic[R]):
 @operator
 def sort(x: Tensor[Ordered], /, axis: Axis = -1, *, descending: bool = False, stable: bool = True) -> Tensor[Ordered]:
     """Put the elements along `axis` in order. NaN counts as the largest."""
-    return Tensor(jnp.sort(x.array, resolve_axis("sort", x, axis), descending=descending, stable=stable))
+    return Tensor(_sort(x.array, Order(resolve_axis("sort", x, axis), bool(descending), bool(stable))))
 
 
 @operator
 def argsort(x: Tensor[Ordered], /, axis: Axis = -1, *, descending: bool = False, stable: bool = True) -> Tensor[i32]:
     """The indices that sort `x` along `axis`. With `stable`, equal elements keep their order in either direction."""
-    position = resolve_axis("argsort", x, axis)
-    return Tensor(jnp.argsort(x.array, position, descending=descending, stable=stable, dtype=jnp.int32))
+    return Tensor(_argsort(x.array, Order(resolve_axis("argsort", x, axis), bool(descending), bool(stable))))
+
+
+@lowered_by(choice.sort)
+def _sort(array: jax.Array, order: Order) -> jax.Array:
+    return jnp.sort(array, **order._asdict())
+
+
+@lowered_by(choice.argsort)
+def _argsort(array: jax.Array, order: Order) -> jax.Array:
+    return jnp.argsort(array, **order._asdict(), dtype=jnp.int32)
 
 
 @operator
@@ -75,13 +87,17 @@ def extremes(x: Tensor[R], k: int, axis: Axis, largest: bool) -> TopK[R]:
 @functools.partial(jax.jit, static_argnums=(1, 2, 3), inline=True)
 def _extremes(array: jax.Array, k: int, axis: int, largest: bool) -> tuple[jax.Array, jax.Array]:
     if array.dtype.kind in "iu":
-        values, indices = lax.top_k(array if largest else ~array, k, axis=axis)  # `~` reverses without overflow
-        return values if largest else ~values, indices
-    # `lax.top_k` orders floats by their bits, so the sign of a NaN or of a zero would count.
-    keys = lax.stop_gradient(array if largest else -array)
-    keys = jnp.where(jnp.isnan(keys), math.copysign(math.nan, 1 if largest else -1), jnp.where(keys == 0, 0, keys))
-    indices = lax.top_k(keys, k, axis=axis)[1]
+        keys = array if largest else ~array  # `~` reverses without overflow
+    else:  # `lax.top_k` orders floats by their bits, so the sign of a NaN or of a zero would count
+        keys = lax.stop_gradient(array if largest else -array)
+        keys = jnp.where(jnp.isnan(keys), math.copysign(math.nan, 1 if largest else -1), jnp.where(keys == 0, 0, keys))
+    indices = _top_indices(keys, Top(k, axis))
     return jnp.take_along_axis(array, indices, axis, mode="promise_in_bounds", wrap_negative_indices=False), indices
+
+
+@lowered_by(choice.top_k)
+def _top_indices(keys: jax.Array, top: Top) -> jax.Array:
+    return lax.top_k(keys, top.k, axis=top.axis)[1]
 
 
 @operator

@@ -12,11 +12,14 @@ from dsl._core.sizes import describe
 from dsl._ops.axes import resolve_axes, resolve_axis
 from dsl._ops.declare import operator, repair
 from dsl._ops.halves import widen_half
+from dsl._ops.kernels import choice
+from dsl._ops.kernels.primitive import lowered_by
 from dsl._ops.tensor import Tensor
 from dsl._ops.variables import Axes, Axis, N, NumpyDType, Wide
 from typeclasses import DTypeError, Numeric, ShapeError, bool_, i8, i16, i32, u8, u16, u32
 from typeclasses._elements import dtype_name, element_of
 
+_Running = Callable[[jax.Array, int], jax.Array]
 _WIDER = {i8.dtype: i32.dtype, i16.dtype: i32.dtype, u8.dtype: u32.dtype, u16.dtype: u32.dtype}
 
 
@@ -88,7 +91,7 @@ def cumulative_sum(
     >>> dsl.cumulative_sum(dsl.tensor([1, 2, 3]), include_initial=True).tolist()
     [0, 1, 3, 6]
     """
-    return _running("cumulative_sum", jnp.cumulative_sum, x, axis, dtype, include_initial)
+    return _running("cumulative_sum", _running_sum, 0, x, axis, dtype, include_initial)
 
 
 @overload
@@ -113,7 +116,7 @@ def cumulative_prod(
     include_initial: bool = False,
 ) -> Tensor[Any]:
     """The running `prod` along `axis`, which a vector can leave out. `include_initial` puts a one in front."""
-    return _running("cumulative_prod", jnp.cumulative_prod, x, axis, dtype, include_initial)
+    return _running("cumulative_prod", jax.lax.cumprod, 1, x, axis, dtype, include_initial)
 
 
 def total_dtype(name: str, x: Tensor, dtype: Any) -> np.dtype[Any]:
@@ -132,12 +135,14 @@ def total_dtype(name: str, x: Tensor, dtype: Any) -> np.dtype[Any]:
 
 
 def _running(
-    name: str, accumulate: Callable[..., jax.Array], x: Tensor, axis: Axis | None, dtype: Any, include_initial: bool
+    name: str, accumulate: _Running, initial: int, x: Tensor, axis: Axis | None, dtype: Any, include_initial: bool
 ) -> Tensor:
     if axis is None and x.ndim != 1:
         raise ShapeError(f"{name} needs an axis unless x is a vector, and it is {describe(x)}", code="axis")
     position = 0 if axis is None else resolve_axis(name, x, axis)
-    return Tensor(_scan(accumulate, x.array, total_dtype(name, x, dtype), position, include_initial))
+    return Tensor(
+        _scan(accumulate, x.array, total_dtype(name, x, dtype), position, initial if include_initial else None)
+    )
 
 
 def _reducer(reduce: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
@@ -150,11 +155,13 @@ def _reducer(reduce: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
 
 _sum = _reducer(jnp.sum)
 _prod = _reducer(jnp.prod)
+_running_sum = lowered_by(choice.running_sum)(jax.lax.cumsum)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 2, 3, 4), inline=True)
-def _scan(
-    accumulate: Callable[..., jax.Array], array: jax.Array, dtype: np.dtype[Any], axis: int, include_initial: bool
-) -> jax.Array:
-    wide = widen_half(array.astype(dtype))
-    return accumulate(wide, axis=axis, dtype=wide.dtype, include_initial=include_initial).astype(dtype)
+def _scan(accumulate: _Running, array: jax.Array, dtype: np.dtype[Any], axis: int, initial: int | None) -> jax.Array:
+    result = accumulate(widen_half(array.astype(dtype)), axis).astype(dtype)
+    if initial is None:
+        return result
+    first = jnp.full((*array.shape[:axis], 1, *array.shape[axis + 1 :]), initial, dtype)
+    return jax.lax.concatenate([first, result], axis)

@@ -5,12 +5,16 @@ import jax.numpy as jnp
 
 from dsl._ops.axes import resolve_axis
 from dsl._ops.declare import operator
+from dsl._ops.kernels import choice
+from dsl._ops.kernels.primitive import lowered_by
 from dsl._ops.neural.common import expand, flag, kernel, real_option, require_fit, widen
+from dsl._ops.neural.softmaxes import log_softmax_or_lowest, softmax_or_zeros
 from dsl._ops.tensor import Tensor
 from dsl._ops.variables import Axis, F, R
 from typeclasses import bool_
 
 _relu = kernel()(jax.nn.relu)
+_whole_softmax = lowered_by(choice.softmax)(jax.nn.softmax)
 
 
 @operator
@@ -94,22 +98,6 @@ def _mask_array(name: str, mask: Tensor[bool_] | None, x: Tensor[F]) -> jax.Arra
     return mask.array
 
 
-def softmax_or_zeros(x: jax.Array, axis: int) -> jax.Array:
-    """Softmax in which a row of `-inf` gives zeros, and so does its gradient."""
-    weights = jnp.exp(_shift(x, axis))
-    return weights / _total(weights, axis)
-
-
-def _shift(x: jax.Array, axis: int) -> jax.Array:
-    lowest = jnp.finfo(x.dtype).min
-    return x - jnp.max(jax.lax.stop_gradient(x), axis, keepdims=True, initial=lowest)
-
-
-def _total(weights: jax.Array, axis: int) -> jax.Array:
-    total = jnp.sum(weights, axis, keepdims=True)
-    return jnp.where(total == 0, 1, total)
-
-
 @kernel(1)
 def _gelu(x: jax.Array, approximate: bool) -> jax.Array:
     # In f16, the cube in the tanh formula overflows, and makes the gradient NaN.
@@ -119,7 +107,7 @@ def _gelu(x: jax.Array, approximate: bool) -> jax.Array:
 @kernel(1)
 def _softmax(x: jax.Array, axis: int, mask: jax.Array | None) -> jax.Array:
     if mask is None:
-        return jax.nn.softmax(widen(x), axis).astype(x.dtype)
+        return _whole_softmax(widen(x), axis).astype(x.dtype)
     return softmax_or_zeros(jnp.where(expand(mask, x.ndim), widen(x), -jnp.inf), axis).astype(x.dtype)
 
 
@@ -127,5 +115,4 @@ def _softmax(x: jax.Array, axis: int, mask: jax.Array | None) -> jax.Array:
 def _log_softmax(x: jax.Array, axis: int, mask: jax.Array | None) -> jax.Array:
     if mask is None:
         return jax.nn.log_softmax(widen(x), axis).astype(x.dtype)
-    shifted = _shift(jnp.where(expand(mask, x.ndim), widen(x), -jnp.inf), axis)
-    return (shifted - jnp.log(_total(jnp.exp(shifted), axis))).astype(x.dtype)
+    return log_softmax_or_lowest(jnp.where(expand(mask, x.ndim), widen(x), -jnp.inf), axis).astype(x.dtype)

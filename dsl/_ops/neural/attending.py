@@ -1,14 +1,15 @@
-"""`attention`: its preconditions, and the choice between cuDNN's kernel and XLA's."""
+"""`attention`: its preconditions and its plain kernel."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dsl._core.proof import state
 from dsl._core.sizes import describe, is_symbolic, show_shape, surely_equal
 from dsl._ops.declare import operator
+from dsl._ops.kernels import choice
+from dsl._ops.kernels.primitive import lowered_by
 from dsl._ops.neural import cudnn
 from dsl._ops.neural.common import accumulator, flag, kernel, real_option, require_fit, same_shape
 from dsl._ops.neural.scores import average_values, scores, visible_keys
@@ -38,8 +39,10 @@ def attention(
     - `causal` hides later keys. The last query lines up with the last key, as a key-value cache needs.
     - `key_lengths` is `[*batch]`, and hides the keys from that position on.
 
-    A query that sees no key gives zeros. The softmax of 16-bit inputs is computed in f32.
+    A query that sees no key gives zeros. The softmax of 16-bit inputs is computed in f32. Hidden values must be
+    finite: a NaN among them may reach the result.
 
+    On a CPU, long sequences are computed in blocks, in memory that grows with the length and not with its square.
     On one NVIDIA GPU, or on each inside `shard_map`, f16 and bf16 inputs take cuDNN's fused kernel where it
     applies. It has first derivatives in reverse mode only: convert to f32 for `jvp` or second derivatives.
 
@@ -60,9 +63,9 @@ def attention(
     causal = flag("attention", "causal", causal)
     factor = _default_scale(width, q.dtype) if scale is None else real_option("attention", scale, accumulator(q.dtype))
     arrays = [None if tensor is None else tensor.array for tensor in (q, k, v, mask, bias, key_lengths)]
-    if q.dtype.itemsize == 2 and _fuses(q, k, v, mask is not None or bias is not None, causal, factor):
+    if choice.attends_in_cudnn(q, k, v, mask is not None or bias is not None, causal, factor):
         return Tensor(_fused(*arrays, float(factor), causal))
-    return Tensor(_plain(*arrays, factor, causal, not surely_equal(heads, k.shape[-2])))
+    return Tensor(_portable(*arrays, factor, causal, not surely_equal(heads, k.shape[-2])))
 
 
 def _check_operands(q: Any, k: Any, v: Any) -> None:
@@ -91,13 +94,6 @@ def _default_scale(width: int, dtype: np.dtype[Any]) -> Any:
     return max(width, 1) ** -0.5
 
 
-def _fuses(q: Any, k: Any, v: Any, has_bias: bool, causal: bool, scale: Any) -> bool:
-    if state.checking or isinstance(scale, jax.core.Tracer) or any(map(is_symbolic, (*q.shape, *k.shape, *v.shape))):
-        return False
-    call = cudnn.Call(q.dtype, q.shape, k.shape, v.shape, has_bias=has_bias, causal=causal, scale=float(scale))
-    return cudnn.applies(call, cudnn.compute_capability())
-
-
 def _as_int32(key_lengths: jax.Array | None) -> jax.Array | None:
     if key_lengths is None:
         return None
@@ -107,9 +103,21 @@ def _as_int32(key_lengths: jax.Array | None) -> jax.Array | None:
 
 
 @kernel(7, 8)
-def _plain(q: Any, k: Any, v: Any, mask: Any, bias: Any, lengths: Any, scale: Any, causal: bool, grouped: bool) -> Any:
-    visible = visible_keys(q, k, mask, _as_int32(lengths), causal)
-    return average_values(scores(q, k, bias, visible, scale, grouped), v, grouped)
+def _portable(
+    q: Any, k: Any, v: Any, mask: Any, bias: Any, lengths: Any, scale: Any, causal: bool, grouped: bool
+) -> Any:
+    return _attend(q, k, v, mask, bias, _as_int32(lengths), scale, _Options(causal, grouped))
+
+
+class _Options(NamedTuple):
+    causal: bool
+    grouped: bool
+
+
+@lowered_by(choice.attention)
+def _attend(q: Any, k: Any, v: Any, mask: Any, bias: Any, lengths: Any, scale: Any, options: _Options) -> Any:
+    visible = visible_keys(q, k, mask, lengths, options.causal)
+    return average_values(scores(q, k, bias, visible, scale, options.grouped), v, options.grouped)
 
 
 @kernel(6, 7)

@@ -1,15 +1,26 @@
 """Convolution over one to three spatial axes, with the channels last."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import numpy as np
 
 from dsl._core.sizes import describe, is_symbolic, max_size, surely_equal
 from dsl._ops.declare import operator
+from dsl._ops.kernels import choice
+from dsl._ops.kernels.primitive import lowered_by
 from dsl._ops.neural.common import size_option
-from dsl._ops.neural.windows import LAYOUT, Padding, Pairs, PerAxis, explicit_padding, per_axis, slide, spatial_shape
+from dsl._ops.neural.windows import (
+    LAYOUT,
+    Padding,
+    PerAxis,
+    Plan,
+    convolve,
+    explicit_padding,
+    per_axis,
+    slide,
+    spatial_shape,
+)
 from dsl._ops.tensor import Tensor
 from dsl._ops.variables import F
 from typeclasses import ShapeError
@@ -44,7 +55,7 @@ def conv(
     rank, groups = _check_kernel("conv", x, kernel, groups)
     strides, dilations = per_axis("conv", "stride", stride, rank), per_axis("conv", "dilation", dilation, rank)
     pairs, places = slide("conv", x, _spans(kernel, dilations), strides, padding)
-    return Tensor(_convolve(x.array, kernel.array, _Plan(strides, pairs, (1,) * rank, dilations, groups, places)))
+    return Tensor(_convolve(x.array, kernel.array, Plan(strides, pairs, (1,) * rank, dilations, groups, places)))
 
 
 @operator
@@ -87,7 +98,7 @@ def conv_transpose(
             )
         pairs.append((span - 1 - before, span - 1 - after + extension))
         grown.append(full - before - after)
-    plan = _Plan((1,) * rank, tuple(pairs), strides, dilations, groups, tuple(grown))
+    plan = Plan((1,) * rank, tuple(pairs), strides, dilations, groups, tuple(grown))
     return Tensor(_convolve(x.array, jax.lax.rev(kernel.array, range(rank)), plan))
 
 
@@ -129,28 +140,15 @@ def _check_kernel(name: str, x: Any, kernel: Any, groups: int) -> tuple[int, int
     return rank, groups
 
 
-class _Plan(NamedTuple):
-    strides: tuple[int, ...]
-    padding: Pairs
-    input_dilations: tuple[int, ...]
-    kernel_dilations: tuple[int, ...]
-    groups: int
-    places: tuple[int, ...]
+_convolve_batch = lowered_by(choice.convolution)(convolve)
 
 
-def _convolve(x: jax.Array, kernel: jax.Array, plan: _Plan) -> jax.Array:
+def _convolve(x: jax.Array, kernel: jax.Array, plan: Plan) -> jax.Array:
     rank = len(plan.places)
     batch = x.shape[: -rank - 1]
     if len(batch) != 1:
         x = jax.lax.reshape(x, (math.prod(batch), *x.shape[-rank - 1 :]))
     if any(is_symbolic(width) for pair in plan.padding for width in pair):  # which JAX's convolution refuses
-        widths = [(*pair, gap - 1) for pair, gap in zip(plan.padding, plan.input_dilations, strict=True)]
-        x = jax.lax.pad(x, np.zeros((), x.dtype), [(0, 0, 0), *widths, (0, 0, 0)])
-        plan = plan._replace(padding=((0, 0),) * rank, input_dilations=(1,) * rank)
-    image = (0, rank + 1, *range(1, rank + 1))
-    layout = jax.lax.ConvDimensionNumbers(image, (rank + 1, rank, *range(rank)), image)
-    result = jax.lax.conv_general_dilated(
-        x, kernel, plan.strides, plan.padding, plan.input_dilations, plan.kernel_dilations, layout, plan.groups
-    )
+        x, plan = plan.pad(x), plan._replace(padding=((0, 0),) * rank, input_dilations=(1,) * rank)
     # Besides restoring the batch axes, this spells symbolic sizes without the `max(0, ...)` that JAX adds.
-    return jax.lax.reshape(result, (*batch, *plan.places, kernel.shape[-1]))
+    return jax.lax.reshape(_convolve_batch(x, kernel, plan), (*batch, *plan.places, kernel.shape[-1]))

@@ -1,7 +1,7 @@
-"""Attention as a JAX primitive that becomes cuDNN's kernel or plain XLA only when it is lowered.
+"""cuDNN's attention as lowerings of its forward and backward passes.
 
-A trace does not know where it will run. `lax.platform_dependent` would cover arrays on the CPU, but not
-`jax.export`, which refuses cuDNN's call, nor the partitioner, which refuses many shardings of it.
+`lax.platform_dependent` would cover arrays on the CPU, but not `jax.export`, which refuses cuDNN's call, nor the
+partitioner, which refuses many shardings of it.
 """
 
 import functools
@@ -12,10 +12,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
-from jax.interpreters import batching, mlir
-from jax.interpreters.partial_eval import dce_jaxpr
 
+from dsl._ops.kernels.primitive import Lowering, apply, vary_alike
 from dsl._ops.neural.scores import average_values, scores, visible_keys
 
 
@@ -55,16 +53,6 @@ def run_cudnn(operands: Operands, options: Options) -> jax.Array:
         key_value_seq_lengths=lengths,
         implementation="cudnn",
     )
-
-
-def lowers_to_cudnn(context: Any) -> bool:
-    """Whether code is being compiled for NVIDIA GPUs in this process, and will not be partitioned among them."""
-    module, axes = context.module_context, context.module_context.axis_context
-    if hasattr(axes, "manual_axes"):  # inside `shard_map`
-        is_local = set(axes.manual_axes) == set(axes.mesh.axis_names)
-    else:
-        is_local = getattr(axes, "num_devices", None) == 1
-    return tuple(module.platforms) == ("cuda",) and is_local and not module.lowering_parameters.for_export
 
 
 def _logits(operands: Operands, options: Options) -> jax.Array:
@@ -116,13 +104,11 @@ def _fold(x: jax.Array, batch: tuple[int, int], may_share: bool) -> jax.Array:
     return jax.lax.collapse(x, 0, 2)
 
 
-def _late_choice(name: str, fused: Callable[..., Any], plain: Callable[..., Any], *shared: str) -> Callable[..., Any]:
+def _late_choice(fused: Callable[..., Any], plain: Callable[..., Any], *shared: str) -> Callable[..., Any]:
     """A function of operands, more arrays with their batch axis, and options, that lowers to `fused` where it can.
 
     `shared` names the operands that one copy of may serve the whole batch.
     """
-    primitive = Primitive(name)
-    primitive.multiple_results = True
 
     def flat(function: Callable[..., Any], tree: Any, options: Options) -> Callable[..., Any]:
         return lambda *leaves: jax.tree.leaves(function(*jax.tree.unflatten(tree, leaves), options))
@@ -131,23 +117,11 @@ def _late_choice(name: str, fused: Callable[..., Any], plain: Callable[..., Any]
         q, k, _, bias, _, mask = jax.tree.unflatten(tree, leaves)[0]
         if not is_within_limits(q.shape, k.shape[1], bias is not None or mask is not None):  # `vmap` grew the batch
             return flat(plain, tree, options)(*leaves)
-        # JAX must find cuDNN's primitives in the program beforehand, or it lowers without the devices they need.
-        types = [jax.typeof(x) if _varying_axes(x) else jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves]
-        program = jax.make_jaxpr(flat(fused, tree, options))(*types)
-        live, _ = dce_jaxpr(program.jaxpr, [True] * len(program.out_avals), instantiate=True)
-        return primitive.bind(*leaves, program=ClosedJaxpr(live, program.consts), tree=tree, options=options)
+        fold = functools.partial(fold_into_batch, tree, options)
+        lowering = Lowering("cuda", flat(fused, tree, options), fold=fold, is_exported=False)
+        return apply(flat(plain, tree, options), lowering, leaves)
 
-    def run_plain(*leaves: Any, program: Any, tree: Any, options: Options) -> Any:
-        return flat(plain, tree, options)(*leaves)
-
-    def infer_types(*types: Any, **params: Any) -> Any:
-        return jax.make_jaxpr(functools.partial(run_plain, **params))(*types).out_avals
-
-    def lower(context: Any, *values: Any, **params: Any) -> Any:
-        run = jaxpr_as_fun(params["program"]) if lowers_to_cudnn(context) else functools.partial(run_plain, **params)
-        return mlir.lower_fun(run)(context, *values)
-
-    def fold_into_batch(arrays: Any, axes: Any, *, program: Any, tree: Any, options: Options) -> Any:
+    def fold_into_batch(tree: Any, options: Options, arrays: Any, axes: Any) -> Any:
         # JAX's own rule for cuDNN's call takes only some combinations of mapped axes.
         count = next(x.shape[axis] for x, axis in zip(arrays, axes, strict=True) if axis is not None)
         stacked = [x[None] if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in zip(arrays, axes, strict=True)]
@@ -155,33 +129,19 @@ def _late_choice(name: str, fused: Callable[..., Any], plain: Callable[..., Any]
         positions = jax.tree.unflatten(tree, range(len(arrays)))[0]
         kept = {getattr(positions, field) for field in shared}
         folded = [_fold(x, batch, position in kept) for position, x in enumerate(stacked)]
-        results = bind(folded, tree, options)
-        return [x.reshape(*batch, *x.shape[1:]) for x in results], [0] * len(results)
+        return [x.reshape(*batch, *x.shape[1:]) for x in bind(folded, tree, options)]
 
-    primitive.def_impl(run_plain)
-    primitive.def_abstract_eval(infer_types)
-    mlir.register_lowering(primitive, lower)
-    batching.primitive_batchers[primitive] = fold_into_batch
     return lambda *arguments: bind(*jax.tree.flatten(arguments[:-1]), arguments[-1])
 
 
-_inference = _late_choice("attention", run_cudnn, _run_xla, "bias", "mask")
-_forward = _late_choice("attention_forward", _forward_cudnn, _forward_xla, "bias", "mask")
-_backward = _late_choice("attention_backward", _backward_cudnn, _backward_xla, "mask")
+_inference = _late_choice(run_cudnn, _run_xla, "bias", "mask")
+_forward = _late_choice(_forward_cudnn, _forward_xla, "bias", "mask")
+_backward = _late_choice(_backward_cudnn, _backward_xla, "mask")
 
 
 def fused_attention(operands: Operands, options: Options) -> Any:
-    # Under `shard_map`, the transpose of this cast sums the gradient of an operand that the shards have in common.
-    varying = frozenset().union(*map(_varying_axes, jax.tree.leaves(operands)))
-
-    def cast(x: jax.Array) -> Any:
-        return jax.lax.pcast(x, tuple(sorted(varying - _varying_axes(x), key=str)), to="varying")
-
-    return _differentiable(jax.tree.map(cast, operands) if varying else operands, options)
-
-
-def _varying_axes(x: jax.Array) -> frozenset[Any]:
-    return frozenset(jax.typeof(x).manual_axis_type.varying)
+    leaves, tree = jax.tree.flatten(operands)
+    return _differentiable(jax.tree.unflatten(tree, vary_alike(leaves)), options)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(1,))

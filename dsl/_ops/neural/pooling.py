@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,10 @@ import numpy as np
 
 from dsl._core.sizes import surely_equal
 from dsl._ops.declare import operator
+from dsl._ops.kernels import choice
+from dsl._ops.kernels.primitive import lowered_by
 from dsl._ops.neural.common import flag, widen
-from dsl._ops.neural.windows import Padding, Pairs, PerAxis, per_axis, slide, spatial_sizes
+from dsl._ops.neural.windows import Padding, PerAxis, Pool, per_axis, slide, spatial_sizes
 from dsl._ops.tensor import Tensor
 from dsl._ops.variables import F, R
 from typeclasses import ShapeError
@@ -29,9 +31,7 @@ def max_pool(
     >>> max_pool(dsl.tensor([[1], [5], [-2], [-3]]), (2,)).tolist()
     [[5], [-2]]
     """
-    pool = _read_pool("max_pool", x, window, stride, padding)
-    lowest = jnp.iinfo(x.dtype).min if x.dtype.kind in "iu" else -math.inf
-    return Tensor(pool.reduce(x.array, lowest, jax.lax.max))
+    return Tensor(_largest(x.array, _read_pool("max_pool", x, window, stride, padding)))
 
 
 @operator
@@ -48,31 +48,35 @@ def avg_pool(
     Padding is left out of the mean, unless `count_padding` has it count as zeros.
     """
     pool = _read_pool("avg_pool", x, window, stride, padding)
-    total = pool.reduce(widen(x.array), 0, jax.lax.add)
+    total = _total(widen(x.array), pool)
     if flag("avg_pool", "count_padding", count_padding) or all(surely_equal(sum(pair), 0) for pair in pool.padding):
         return Tensor((total / math.prod(pool.window)).astype(x.dtype))
     rank = len(pool.window)
     ones = jnp.ones((1,) * (x.ndim - rank - 1) + x.shape[-rank - 1 : -1] + (1,), total.dtype)
-    return Tensor((total / pool.reduce(ones, 0, jax.lax.add)).astype(x.dtype))
+    return Tensor((total / _total(ones, pool)).astype(x.dtype))
 
 
-class _Pool(NamedTuple):
-    window: tuple[int, ...]
-    stride: tuple[int, ...]
-    padding: Pairs
-    places: tuple[int, ...]
-
-    def reduce(self, x: jax.Array, identity: float, combine: Callable[..., Any]) -> jax.Array:
-        batch = x.shape[: -len(self.window) - 1]
-        ones = (1,) * len(batch)
-        padding = ((0, 0),) * len(batch) + self.padding + ((0, 0),)
-        start = np.array(identity, x.dtype)
-        result = jax.lax.reduce_window(x, start, combine, (*ones, *self.window, 1), (*ones, *self.stride, 1), padding)
-        # This spells symbolic sizes without the `max(0, ...)` that JAX adds.
-        return jax.lax.reshape(result, (*batch, *self.places, x.shape[-1]))
+@lowered_by(choice.max_pool)
+def _largest(x: jax.Array, pool: Pool) -> jax.Array:
+    return _reduce(x, jnp.iinfo(x.dtype).min if x.dtype.kind in "iu" else -math.inf, jax.lax.max, pool)
 
 
-def _read_pool(name: str, x: Any, window: Any, stride: Any, padding: Any) -> _Pool:
+@lowered_by(choice.sum_pool)
+def _total(x: jax.Array, pool: Pool) -> jax.Array:
+    return _reduce(x, 0, jax.lax.add, pool)
+
+
+def _reduce(x: jax.Array, identity: float, combine: Callable[..., Any], pool: Pool) -> jax.Array:
+    batch = x.shape[: -len(pool.window) - 1]
+    ones = (1,) * len(batch)
+    padding = ((0, 0),) * len(batch) + pool.padding + ((0, 0),)
+    start = np.array(identity, x.dtype)
+    result = jax.lax.reduce_window(x, start, combine, (*ones, *pool.window, 1), (*ones, *pool.stride, 1), padding)
+    # This spells symbolic sizes without the `max(0, ...)` that JAX adds.
+    return jax.lax.reshape(result, (*batch, *pool.places, x.shape[-1]))
+
+
+def _read_pool(name: str, x: Any, window: Any, stride: Any, padding: Any) -> Pool:
     widths = spatial_sizes(name, "window", window)
     strides = widths if stride is None else per_axis(name, "stride", stride, len(widths))
     pairs, places = slide(name, x, widths, strides, padding)
@@ -84,4 +88,4 @@ def _read_pool(name: str, x: Any, window: Any, stride: Any, padding: Any) -> _Po
                     "a window that holds only padding has no value",
                     code="window",
                 )
-    return _Pool(widths, strides, pairs, places)
+    return Pool(widths, strides, pairs, places)

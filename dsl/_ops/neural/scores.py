@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from dsl._ops.neural.activations import softmax_or_zeros
 from dsl._ops.neural.common import accumulator, expand, widen
+from dsl._ops.neural.softmaxes import softmax_or_zeros
 
 
 def visible_keys(q: jax.Array, k: jax.Array, mask: Any, key_lengths: Any, causal: bool) -> jax.Array | None:

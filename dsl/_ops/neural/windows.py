@@ -1,7 +1,10 @@
 """The geometry of a sliding window over `[*batch, *spatial, channels]`: strides, padding and result sizes."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import jax
+import numpy as np
 
 from dsl._core.sizes import describe, is_size, max_size, surely_equal
 from dsl._ops.neural.common import size_option
@@ -12,6 +15,39 @@ Padding: TypeAlias = Literal["same", "valid"] | int | Sequence[int | tuple[int, 
 Pairs: TypeAlias = tuple[tuple[int, int], ...]
 
 LAYOUT = "the layout is channels last: [*batch, *spatial, channels]"
+
+
+class Pool(NamedTuple):
+    window: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: Pairs
+    places: tuple[int, ...]
+
+
+class Plan(NamedTuple):
+    """A convolution, but for its operands."""
+
+    strides: tuple[int, ...]
+    padding: Pairs
+    input_dilations: tuple[int, ...]
+    kernel_dilations: tuple[int, ...]
+    groups: int
+    places: tuple[int, ...]
+
+    def pad(self, x: jax.Array) -> jax.Array:
+        """The input with its zeros, around the elements and between them."""
+        widths = [(*pair, gap - 1) for pair, gap in zip(self.padding, self.input_dilations, strict=True)]
+        return jax.lax.pad(x, np.zeros((), x.dtype), [(0, 0, 0)] * (x.ndim - len(widths) - 1) + [*widths, (0, 0, 0)])
+
+
+def convolve(x: jax.Array, kernel: jax.Array, plan: Plan) -> jax.Array:
+    """XLA's convolution, of an input with one batch axis."""
+    rank = len(plan.places)
+    image = (0, rank + 1, *range(1, rank + 1))
+    layout = jax.lax.ConvDimensionNumbers(image, (rank + 1, rank, *range(rank)), image)
+    return jax.lax.conv_general_dilated(
+        x, kernel, plan.strides, plan.padding, plan.input_dilations, plan.kernel_dilations, layout, plan.groups
+    )
 
 
 def per_axis(name: str, role: str, value: Any, rank: int, least: int = 1) -> tuple[int, ...]:

@@ -1,0 +1,1 @@
+"""Faster lowerings of operators, each for one platform. `choice.py` says which call gets which."""
