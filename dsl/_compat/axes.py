@@ -8,7 +8,7 @@ import jax
 
 from dsl._compat.frames import Owner, owner_of, traceback_entries
 
-LAX: Any = sys.modules[jax.lax.add.__module__]
+LAX: Any = sys.modules["jax._src.lax.lax"]
 
 
 class Unbound(NamedTuple):

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from types import FrameType
 from typing import Any
 
-from dsl._compat.bytecode import steps_from
+from dsl._compat.bytecode import steps_from, steps_of
 
 
 class _CalledName(str):
@@ -28,11 +28,15 @@ class _CalledName(str):
 
 
 def _loads_a_callee(frame: FrameType) -> bool:
-    """The low bit of the instruction's argument is set if a call will consume what it loads."""
+    """As in `int(n)`, where the low bit of the instruction's argument is set, or in `map(int, shape)`."""
     code, offset = frame.f_code, frame.f_lasti
     operation, argument = code.co_code[offset : offset + 2]
-    is_for_call = dis.opname[operation] == "LOAD_GLOBAL" and bool(argument & 1)
-    return is_for_call and steps_from(code, offset)[1].kind != "attribute"
+    if dis.opname[operation] != "LOAD_GLOBAL":
+        return False
+    following = steps_from(code, offset)
+    before = steps_of(code)[-len(following) - 1 :][0]
+    is_mapped = before.kind in ("global", "attribute") and before.argument in ("map", "tree_map")
+    return (is_mapped or bool(argument & 1)) and following[1].kind != "attribute"
 
 
 @contextlib.contextmanager

@@ -34,6 +34,8 @@ _SPECIAL_METHODS = frozenset({"__eq__", "__ne__", "__repr__", "__str__", "__form
 _TREE_FILES = frozenset(map(inspect.getfile, (jax.tree.map, jax.tree_util.tree_map)))
 """Their functions call what they are given, so like the standard library's they act for their caller."""
 _COMPARERS = frozenset({"eq", "ne", "contains", "count", "index", "countOf", "indexOf", "__eq__", "__ne__"})
+_HASH_HARMLESSLY = ("equinox", "flax")
+"""These hash a size only for a cache of traces, or to refuse axes that differ."""
 
 Relation = Literal["==", ">="]
 
@@ -246,8 +248,8 @@ def _truth(self: Any) -> bool:
 
 
 def _hash(self: Any) -> Any:
-    path, asker, _ = _watcher(self)
-    if path is not None and asker is Owner.USER:
+    path, asker, frame = _watcher(self)
+    if path is not None and asker is Owner.USER and library_of(frame.f_code.co_filename) not in _HASH_HARMLESSLY:
         path.give_up("a size is looked up in a dict, a set or a cache")
     return _NATIVE["__hash__"](self)
 

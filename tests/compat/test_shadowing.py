@@ -8,14 +8,14 @@ from dsl._compat.tracers import constant_in, current_trace, origin_of, trace_of
 
 
 def uses_float():
-    return float(1), float, float.fromhex("2"), eval("float")
+    return float(1), *map(float, [1]), float, float.fromhex("2"), eval("float")
 
 
 def test_a_builtin_is_shadowed_only_where_this_thread_calls_it():
     plain = [uses_float() for _ in range(100)][-1]  # by now Python has specialised the instructions
 
     with shadowing(globals(), {"float": lambda number: "called"}), ThreadPoolExecutor(1) as other:
-        assert uses_float() == ("called", *plain[1:])
+        assert uses_float() == ("called", "called", *plain[2:])
         assert other.submit(uses_float).result() == plain
     assert uses_float() == plain
     assert "float" not in list(globals())
