@@ -1,13 +1,14 @@
-"""The type of each assignment in a function, in the names of its signature."""
+"""The type of each assignment and expression in a function, in the names of its signature."""
 
 import ast
+import contextlib
 import dataclasses
 import functools
 import itertools
 import linecache
 from collections.abc import Callable, Iterator
-from types import FrameType
-from typing import Any, NamedTuple
+from types import FrameType, ModuleType
+from typing import Any
 
 from dsl._checker.case import CannotBuild, Case
 from dsl._checker.ir.sizing import Sizing
@@ -17,8 +18,9 @@ from dsl._checker.report.inferred import Inferred
 from dsl._checker.report.places import column_of
 from dsl._checker.trace.deadline import TimedOut
 from dsl._checker.trace.exploring import MAX_PATHS, start_path
+from dsl._checker.trace.noting import Spot, noting
 from dsl._checker.trace.subject import Subject
-from dsl._checker.trace.tracing import trace
+from dsl._checker.trace.tracing import Trace, trace
 from dsl._core.records import is_record_class
 from dsl._core.sizes import is_size, is_symbolic
 from dsl._signatures.signature import Signature
@@ -28,49 +30,52 @@ from typeclasses._elements import dtype_name
 _ITEMS_SHOWN = 4
 
 
-class _Target(NamedTuple):
-    line: int
-    start: int
-    end: int
-    name: str
-
-
-def infer(signature: Signature) -> list[Inferred]:
+def infer(signature: Signature, *, of_expressions: bool = False) -> list[Inferred]:
     """Follow the usual case at generic sizes, as far as it goes. Where a loop changes a type, the first is kept."""
     try:
         subject = Subject(signature, reach_of(signature))
-        case = next(cases_of(signature, subject.reach))
-        return _infer(subject, dataclasses.replace(case, is_pinned=True, is_bare=True))
+        case = dataclasses.replace(next(cases_of(signature, subject.reach)), is_pinned=True, is_bare=True)
+        found = _infer(subject, case, of_expressions)
     except (CannotBuild, TimedOut, Undecided):
         return []
+    return [Inferred(*spot, type_, of_expressions) for spot, type_ in sorted(found.items())]
 
 
-def _infer(subject: Subject, case: Case) -> list[Inferred]:
+def _infer(subject: Subject, case: Case, of_expressions: bool) -> dict[Spot, str]:
     statements = _statements(subject.code.co_filename, "".join(linecache.getlines(subject.code.co_filename)))
-    pending, found = [(case.space(), dict[str, int]())], dict[_Target, str]()
+
+    def follow(at: Any, name_size: Callable[[Any], str], is_whole: bool = False) -> tuple[Trace, dict[Spot, str]]:
+        recorder = _Recorder({} if of_expressions else statements, name_size)
+        with noting(subject.signature.body, recorder.note) if of_expressions else contextlib.nullcontext():
+            return trace(subject, case, at, is_whole=is_whole, observer=recorder.observe), recorder.found
+
+    pending, found = [(case.space(), dict[str, int]())], dict[Spot, str]()
     for space, known in itertools.islice(pending, MAX_PATHS):
         if (path := start_path(subject, case, space, known)) is None:
             continue
-        recorder = _Recorder(statements, str)
-        result = trace(subject, case, path, observer=recorder.observe)
+        result, symbolic = follow(path, str)
+        found = symbolic | found
         sizing = Sizing.concrete(path.space, path.space.complete(path.sample), subject.reach.constants)
         if result.error is not None and sizing.is_generic:
-            concrete = _Recorder(statements, lambda size: path.space.show(sizing.size(size)))  # noqa: B023
-            result = trace(subject, case, sizing.sample, is_whole=True, observer=concrete.observe)
-            recorder.found = concrete.found | recorder.found
-        found = recorder.found | found
+            result, concrete = follow(sizing.sample, lambda size: path.space.show(sizing.size(size)), True)  # noqa: B023
+            found = concrete | found
         if result.has_arguments and not isinstance(result.exception, AssertionError):
             break
         pending += path.others
-    return [Inferred(*target, type_) for target, type_ in sorted(found.items())]
+    return found
 
 
 class _Recorder:
-    def __init__(self, statements: dict[int, tuple[range, list[_Target]]], name_size: Callable[[Any], str]) -> None:
-        self.found: dict[_Target, str] = {}
+    def __init__(self, statements: dict[int, tuple[range, list[Spot]]], name_size: Callable[[Any], str]) -> None:
+        self.found: dict[Spot, str] = {}
         self._statements = statements
         self._name_size = name_size
-        self._open: dict[FrameType, tuple[range, list[_Target]]] = {}
+        self._open: dict[FrameType, tuple[range, list[Spot]]] = {}
+
+    def note(self, spot: Spot, value: Any) -> None:
+        with contextlib.suppress(Exception):  # a value may compute its attributes, and the body must not see that fail
+            if spot not in self.found and (text := self._show(value)):
+                self.found[spot] = text
 
     def observe(self, frame: FrameType, event: str, argument: Any) -> None:
         lines, targets = self._open.get(frame, (range(0), []))
@@ -79,9 +84,7 @@ class _Recorder:
         elif event == "return" or (event == "line" and frame.f_lineno not in lines):
             self._open.pop(frame, None)
             for target in targets:
-                value = argument if target.name == "return" else frame.f_locals.get(target.name)
-                if target not in self.found and (text := self._show(value)):
-                    self.found[target] = text
+                self.note(target, argument if target.name == "return" else frame.f_locals.get(target.name))
             is_statement = frame.f_code.co_name[0] != "<"  # not a lambda or a comprehension inside one
             if event == "line" and is_statement and frame.f_lineno in self._statements:
                 self._open[frame] = self._statements[frame.f_lineno]
@@ -95,15 +98,20 @@ class _Recorder:
             items = [self._show(item) for item in value[:_ITEMS_SHOWN]]
             text = ", ".join([(item or "_").removeprefix("int = ") for item in items] + ["..."][: len(value[4:])])
             return None if not any(items) else f"({text})" if isinstance(value, tuple) else f"[{text}]"
-        if not is_size(value) and not isinstance(value, type) and hasattr(value, "shape") and hasattr(value, "dtype"):
+        if (
+            not is_size(value)
+            and not isinstance(value, type | ModuleType)
+            and hasattr(value, "shape")
+            and hasattr(value, "dtype")
+        ):
             return f"{dtype_name(value.dtype)}[{' '.join(map(self._name_size, value.shape))}]"
         return None
 
 
 @functools.lru_cache(maxsize=8)
-def _statements(file: str, source: str) -> dict[int, tuple[range, list[_Target]]]:
+def _statements(file: str, source: str) -> dict[int, tuple[range, list[Spot]]]:
     """For each line of an assignment, a `for` header or a `return`: its lines and what it binds."""
-    found: dict[int, tuple[range, list[_Target]]] = {}
+    found: dict[int, tuple[range, list[Spot]]] = {}
     try:
         nodes = list(ast.walk(ast.parse(source)))
     except SyntaxError:  # the file was edited after it was imported, or is a cell with magics
@@ -117,13 +125,13 @@ def _statements(file: str, source: str) -> dict[int, tuple[range, list[_Target]]
     return found
 
 
-def _targets(file: str, node: ast.Assign | ast.AnnAssign | ast.AugAssign | ast.For | ast.Return) -> Iterator[_Target]:
+def _targets(file: str, node: ast.Assign | ast.AnnAssign | ast.AugAssign | ast.For | ast.Return) -> Iterator[Spot]:
     if isinstance(node, ast.Return):
         start = column_of(file, node.lineno, node.col_offset)
-        yield _Target(node.lineno, start, start + len("return"), "return")
+        yield Spot(node.lineno, start, start + len("return"), "return")
         return
     for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
         for name in ast.walk(target):
             if isinstance(name, ast.Name) and isinstance(name.ctx, ast.Store) and name.id != "_":
                 start = column_of(file, name.lineno, name.col_offset)
-                yield _Target(name.lineno, start, start + len(name.id), name.id)
+                yield Spot(name.lineno, start, start + len(name.id), name.id)

@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
                     report = file.check(function)
                     verdicts.append(report.verdict)
                     print(f"{printable(short_path(report.file))}:{report.line}")
-                    print(*_annotated(report, file.infer(function), colour), sep="\n")
+                    print(*_annotated(report, file.infer(function, with_expressions=False), colour), sep="\n")
                     print(render_report(report, colour), end="\n\n", flush=True)
     if not verdicts:
         near = near_names(targets[0].function if targets else None, functions)
@@ -49,7 +49,7 @@ def _annotated(report: Report, inferred: list[Inferred], colour: bool) -> list[s
     source = [printable(line.rstrip()) for line in inspect.getblock(linecache.getlines(report.file)[first - 1 :])]
     types = {
         line: ", ".join(item.type if item.name == "return" else f"{item.name}: {item.type}" for item in items)
-        for line, items in itertools.groupby((i for i in inferred if i.kind == "statement"), key=lambda item: item.line)
+        for line, items in itertools.groupby(inferred, key=lambda item: item.line)
     }
     width = min(max((len(text) for n, text in enumerate(source, first) if n in types), default=0), _LAST_COLUMN)
     return [

@@ -36,6 +36,7 @@ _KINDS = {
     ),
     r"\(the guess gave ": _Reason("it fails on a guessed argument", f"annotate that more exactly, or {_OBSERVE}"),
 }
+_PLACE = re.compile(r"^\S+:\d+: ")
 _PARTICULARS = re.compile(r"`[^`]*`|'[^']*'|\b\d+\b")
 
 
@@ -57,6 +58,7 @@ def commonest(reports: Sequence[Report]) -> list[str]:
 
 
 def _sort(reason: str) -> _Reason:
+    reason = _PLACE.sub("", reason)
     for pattern, kind in _KINDS.items():
         if re.search(pattern, reason):
             return kind

@@ -111,11 +111,11 @@ class OpenFile:
             self._unsteady.update(() if is_steady else (function.position,))
         return self._entry.reports[function.position]
 
-    def infer(self, function: Function) -> list[Inferred]:
+    def infer(self, function: Function, with_expressions: bool = True) -> list[Inferred]:
         """The types in a function that has been checked, unless tracing it again would hang or crash again."""
         if function.position not in self._entry.inferred and function.position not in self._unsteady:
             with contextlib.suppress(Lost, ImportFailed):
-                self._entry.inferred[function.position] = self._call("infer", function)
+                self._entry.inferred[function.position] = self._call("infer", function, with_expressions)
         return self._entry.inferred.get(function.position, [])
 
     def files_read(self) -> list[str]:
@@ -161,11 +161,11 @@ class OpenFile:
         if self._entry.functions is None:
             self._entry.functions = functions
 
-    def _call(self, method: str, function: Function) -> Any:
+    def _call(self, method: str, *arguments: object) -> Any:
         if self._worker is None:
             self._load()
         try:
-            reply = self._ask(method, function)
+            reply = self._ask(method, *arguments)
             if not self._ask("has_its_options"):
                 self._release()
         except Lost:

@@ -14,7 +14,9 @@ HEADER = "import jax.numpy as jnp\nfrom jax import Array\nfrom jaxtyping import 
 
 # Each run is a fork of one process that has imported JAX, which saves seconds a test.
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(["dsl._cli.main", "dsl._cli.check", "dsl._cli.workers.serving", "z3", "tqdm", "pytest"])
+_PROCESSES.set_forkserver_preload(
+    ["dsl._cli.main", "dsl._cli.check", "dsl._cli.workers.serving", "dsl._checker.analyses.loops", "tqdm", "pytest"]
+)
 
 
 def function(name="f", body="return x.T", result="m n"):

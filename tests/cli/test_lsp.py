@@ -6,7 +6,7 @@ from pygls.workspace import PositionCodec
 
 from dsl._cli.editor.text import Placer, split_lines
 from tests.cli.editor import Editor
-from tests.cli.support import BAD, GOOD, HEADER, NOISE, WARNED, function
+from tests.cli.support import BAD, GOOD, HEADER, NOISE, WARNED, dsl, function
 
 PID = "import os\nopen(__file__ + '.pid', 'w').write(str(os.getpid()))\n"
 STEPS = HEADER + function("f", 'größe = "😀"; y = x @ x.T\nreturn x.T')
@@ -73,6 +73,39 @@ def test_hints_and_hover_give_types_and_verdicts(editor, ending):
     assert editor.hover(name, 4, 18) == "y: f32[n n]"
     assert editor.hover(name, 3, 4).startswith("proved f")
     assert editor.hover(name, 0, 0) is None
+
+
+HOVERED = f"""{HEADER}import jax
+@jax.jit
+def f(x: Float[Array, "n m"], ys: tuple[Float[Array, "m"], Float[Array, "k"]]):
+    def row(r):
+        return jnp.outer(r, ys[1])
+    return jax.vmap(row)(x.T.T).sum(1)
+"""
+
+
+def test_hover_gives_the_types_of_parameters_variables_and_calls(editor):
+    editor.open("hovered.py", HOVERED)
+    lines = HOVERED.splitlines()
+    expected = {
+        (5, "x:"): "x: f32[n m]",
+        (5, "ys:"): "ys: (f32[m], f32[k])",
+        (6, "r)"): "r: f32[m]",
+        (7, "outer"): "jnp.outer(...): f32[m k]",
+        (8, "T."): "x.T: f32[m n]",
+        (8, ").sum"): "jax.vmap(row)(...): f32[n m k]",
+        (8, "sum"): "jax.vmap(row)(x.T.T).sum(...): f32[n k]",
+    }
+
+    assert {at: editor.hover("hovered.py", at[0], lines[at[0]].index(at[1])) for at in expected} == expected
+
+
+def test_the_server_and_the_command_share_the_cache(editor):
+    editor.open("shared.py", PID + BAD)
+    (editor.folder / "shared.py.pid").unlink()
+
+    assert dsl(editor.folder, "check", "shared.py").status == 1
+    assert not (editor.folder / "shared.py.pid").exists()
 
 
 def test_hints_follow_unsaved_edits_and_leave_edited_lines(editor):

@@ -48,6 +48,30 @@ def test_a_warning_in_a_helper_is_shown_once(project):
     assert (out.count("warning["), out.splitlines()[-1]) == (1, "2 proved, 1 warning")
 
 
+def test_an_error_in_a_helper_is_shown_once_with_the_functions_that_it_refutes(tmp_path):
+    callers = {f"{n}.py": f"{HEADER}from helper import square\n{function(n, 'return square(x)')}" for n in "ab"}
+
+    out = dsl(write(tmp_path, callers | {"helper.py": "def square(x):\n    return x @ x\n"}), "check", ".").out
+
+    assert out.count("error[") == out.count("return x @ x") == 1
+    assert out.splitlines()[-2:] == ["the error at helper.py:2 refutes 2 functions: a, b", "2 refuted"]
+
+
+def test_a_long_report_ends_with_the_commonest_reasons_for_skipped(tmp_path):
+    waits = "".join(function(f"waits{n}", "return x.T if x.sum() > 0 else x.T") for n in range(3))
+    reads = "".join(function(f"reads{n}", f"open('{n}.txt')\nreturn x.T") for n in range(7))
+
+    lines = dsl(write(tmp_path, {"m.py": HEADER + waits + reads}), "check", "m.py").out.splitlines()
+
+    assert lines[-7:-2] == [
+        "The commonest reasons for `skipped`:",
+        "    7  [Errno ...] No such file or directory: ..., as in reads0",
+        "       = `dsl explain FILE:FUNCTION` shows how far the body gets",
+        "    3  the body branches on traced data, as in waits0",
+        "       = use `where` or `cond` in place of `if`",
+    ]
+
+
 def test_json_has_the_promised_fields(project):
     (report,) = dsl(project, "check", "bad.py", "--format", "json").functions
     (error,) = report["diagnostics"]

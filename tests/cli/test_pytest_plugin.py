@@ -5,7 +5,7 @@ import xml.etree.ElementTree as ET
 
 import pytest
 
-from tests.cli.support import BAD, GOOD, HEADER, SKIPPED, TESTED, WARNED, function, write
+from tests.cli.support import BAD, GOOD, HEADER, SKIPPED, TESTED, WARNED, dsl, function, write
 
 FILES = {
     "src/good.py": GOOD,
@@ -21,7 +21,7 @@ FILES = {
 
 def run_pytest(folder, *arguments):
     """What was printed, and each test's outcome and its text."""
-    command = [sys.executable, "-m", "pytest", "--junitxml=report.xml", "-p", "no:cacheprovider", *arguments]
+    command = [sys.executable, "-m", "pytest", "--junitxml=report.xml", *arguments]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST")}
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     cases = ET.parse(folder / "report.xml").iter("testcase")
@@ -77,6 +77,24 @@ def test_strict_checks_of_the_configured_targets_run_under_xdist(tmp_path):
         "src.doubts:skipped[dsl]": "failure",
         "tests.test_own:test_own": "passed",
     }
+
+
+def test_the_plugin_heeds_the_cache_the_baseline_and_pytests_own_selection(tmp_path):
+    logged = "open('ran', 'w').close()\n"
+    files = {"src/a.py": logged + BAD, "src/left/c.py": BAD, "pyproject.toml": '[tool.dsl]\ntargets = ["src"]'}
+    dsl(write(tmp_path, files), "check", "src/a.py", "--write-baseline")
+    dsl(write(tmp_path, {"src/b.py": logged + GOOD + function("new", "return x")}), "check")
+    (tmp_path / "ran").unlink()
+
+    first, last_failed = (run_pytest(tmp_path, "--dsl-check", more)[1] for more in ("--ignore=src/left", "--lf"))
+
+    assert {name: outcome for name, (outcome, _) in first.items()} == {
+        "src.a:bad[dsl]": "skipped",  # as JUnit has an expected failure
+        "src.b:good[dsl]": "passed",
+        "src.b:new[dsl]": "failure",
+    }
+    assert list(last_failed) == ["src.b:new[dsl]"]
+    assert not (tmp_path / "ran").exists()
 
 
 def test_without_the_flag_nothing_is_checked_and_jax_is_not_imported(tmp_path):

@@ -1,6 +1,6 @@
 import os
+import select
 import signal
-import time
 
 import pytest
 
@@ -59,16 +59,26 @@ def test_a_top_level_that_hangs_is_a_failed_import(hung):
     assert "cannot import b.py:2: its top level did not finish within 3 s" in hung.err
 
 
-def test_ctrl_c_ends_the_run_and_its_worker_quietly(tmp_path):
-    announce = "import os, time\nopen('new', 'w').write(str(os.getpid()))\nos.rename('new', 'pid')\ntime.sleep(60)\n"
-    write(tmp_path, {"slow.py": announce})
-    process = start(tmp_path, ["check", "slow.py"], tmp_path / "out", tmp_path / "err", {})
-    while process.is_alive() and not (tmp_path / "pid").exists():
-        time.sleep(0.02)
+LEAVES_A_CHILD = """
+import os, subprocess, time
+alive = os.open("alive", os.O_WRONLY)
+subprocess.Popen(["sleep", "60"], pass_fds=[alive])
+os.write(alive, b"started")
+"""
 
-    os.kill(process.pid, signal.SIGINT)
-    process.join()
 
-    assert (process.exitcode, (tmp_path / "err").read_text()) == (130, "")
-    with pytest.raises(ProcessLookupError):
-        os.kill(int((tmp_path / "pid").read_text()), 0)
+@pytest.mark.parametrize(
+    ("sent", "status"), [(None, 0), (signal.SIGINT, 130), (signal.SIGTERM, -15), (signal.SIGKILL, -9)], ids=str
+)
+def test_no_process_outlives_the_command(tmp_path, sent, status):
+    os.mkfifo(write(tmp_path, {"m.py": LEAVES_A_CHILD + "time.sleep(60)" * bool(sent)}) / "alive")
+    process = start(tmp_path, ["check", "m.py"], tmp_path / "out", tmp_path / "err", {})
+    with open(tmp_path / "alive", "rb", buffering=0) as alive:  # it ends when the worker and its child have
+        assert alive.read(7) == b"started"
+
+        if sent:
+            os.kill(process.pid, sent)
+        process.join()
+
+        assert select.select([alive], [], [], 30)[0]
+        assert (process.exitcode, (tmp_path / "err").read_text(), alive.read()) == (status, "", b"")

@@ -50,8 +50,11 @@ def test_exclusion_patterns(tmp_path, pattern, excluded):
         ("[tool.dsl]\ntimeout = '5'\n", "must be in seconds"),
         ("[tool.dsl]\ntimeout = nan\n", "must be in seconds"),
         (SETTINGS.encode("utf-16"), "is not UTF-8"),
+        ("[tool.dsl]\nexlude = ['a']\n", "did you mean `exclude`?"),
+        ("[tool.dsl]\nignore = ['outer_product']\n", "is no diagnostic's code; did you mean `outer-product`?"),
+        ("[tool.tensor-dsl]\ntargets = ['a']\n", "write [tool.dsl]"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_bad_settings_are_explained(tmp_path, monkeypatch, capsys, saved, cause):
     monkeypatch.chdir(write(tmp_path, {"pyproject.toml": saved}))

@@ -1,6 +1,6 @@
 """The type that something in a function's source was found to have."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 
 class Inferred(NamedTuple):
@@ -10,4 +10,5 @@ class Inferred(NamedTuple):
     """The columns of the name, of `return` or of what is called, in characters."""
     name: str
     type: str
-    kind: Literal["statement", "parameter", "call"] = "statement"
+    is_expression: bool = False
+    """Whether it is a parameter, a value that is read or a call, as against what a statement assigns or returns."""

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from importlib.machinery import all_suffixes
 
 Inputs = dict[str, str]
-"""A value for each `KIND:SUBJECT`. The kinds are `file`, `folder`, `variable`, `module` (a path without its suffix),
-and `import` (a top-level name). Any other is never confirmed."""
+"""A value for each `KIND:SUBJECT`. The kinds are `file`, `folder`, `exists`, `variable`, `module` (a path without its
+suffix) and `import` (a top-level name). Any other is never confirmed."""
 
 Search = tuple[str, ...]
 """The folders in which a top-level name is looked for."""
@@ -30,19 +30,25 @@ class View:
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._environment = environment
-        self._files: dict[str, str] = {}
+        self._values: dict[tuple[str, Search], str | None] = {}
         self._listings: dict[str, dict[str, list[str]]] = {}
 
     def confirms(self, inputs: Inputs, search: Search) -> bool:
         return all(self.value(key, search) == value for key, value in inputs.items())
 
     def value(self, key: str, search: Search) -> str | None:
+        question = key, search if key.startswith("import:") else ()
+        if question not in self._values:
+            self._values[question] = self._read(*question)
+        return self._values[question]
+
+    def _read(self, key: str, search: Search) -> str | None:
         kind, _, subject = key.partition(":")
         match kind:
             case "file":
-                if subject not in self._files:
-                    self._files[subject] = _contents(subject)
-                return self._files[subject]
+                return _contents(subject)
+            case "exists":
+                return _kind_of(subject)
             case "folder":
                 names = (name for names in self._listing(subject).values() for name in names)
                 return digest("/".join(name for name in names if not name.startswith((".", "__pycache__"))))
@@ -61,10 +67,10 @@ class View:
             if entries := self._listing(folder).get(name):
                 path = os.path.join(folder, name)
                 files = [os.path.join(folder, entry) for entry in entries if entry[len(name) :] in all_suffixes()]
-                files += [init] if os.path.isfile(init := os.path.join(path, "__init__.py")) else []
+                files += [init] if _kind_of(init := os.path.join(path, "__init__.py")) else []
                 if files:
                     return os.pathsep.join(files)
-                parts += [path] if os.path.isdir(path) else []
+                parts += [path] if _kind_of(path) == "folder" else []
         return os.pathsep.join(parts)
 
     def _listing(self, folder: str) -> dict[str, list[str]]:
@@ -82,6 +88,13 @@ def names_in(folder: str) -> list[str]:
         return sorted(os.listdir(folder))
     except (OSError, ValueError):
         return []
+
+
+def _kind_of(path: str) -> str:
+    try:
+        return "folder" if stat.S_ISDIR(os.stat(path).st_mode) else "file"
+    except (OSError, ValueError):
+        return _ABSENT
 
 
 def _contents(file: str) -> str:

@@ -1,11 +1,13 @@
 """In a worker: noting each file, module and environment variable at the moment that the checked code reads it."""
 
 import contextlib
+import functools
 import importlib.util
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -13,6 +15,8 @@ from dsl._cli.caching.inputs import Inputs, Search, View
 from dsl._cli.targets import is_editable
 
 _EVENTS = frozenset({"open", "os.listdir", "os.scandir", "socket.connect"})
+_ASK_WHAT_EXISTS = {os.path: ("exists", "isfile", "isdir"), Path: ("exists", "is_file", "is_dir")}
+"""Python raises no audit event for these."""
 _DEVICES = ("/dev/", "/proc/", "/sys/")
 _OF_THE_SHELL = frozenset({"_", "OLDPWD", "SHLVL", "PYTEST_CURRENT_TEST"})
 """These differ from run to run, and are read only by code that copies the whole environment."""
@@ -42,10 +46,16 @@ class Recorder:
         # In place of a finder of our own, since hooks such as jaxtyping's come first and call this themselves.
         def noting(name: str, path: Sequence[str] | None = None, target: ModuleType | None = None) -> ModuleSpec | None:
             note_import(name, path)
-            return find_spec(name, path, target)
+            spec = find_spec(name, path, target)
+            if spec and spec.origin and self.follows(spec.origin):  # an extension is read without `open`
+                note("file", spec.origin)
+            return spec
 
         os.environ.__class__ = Environment
         PathFinder.find_spec = staticmethod(noting)  # type: ignore[method-assign, assignment]
+        for owner, names in _ASK_WHAT_EXISTS.items():
+            for name in names:
+                setattr(owner, name, self._noting_existence(getattr(owner, name)))
         sys.addaudithook(lambda event, arguments: self._audit(event, arguments) if event in _EVENTS else None)
 
     def enter(self, search: Search, own: str) -> None:
@@ -72,6 +82,15 @@ class Recorder:
     def environment_now(self) -> dict[str, str]:
         """Without depending on it."""
         return {name: self._read_variable(os.environ, name) for name in os.environ}
+
+    def _noting_existence(self, ask: Callable[..., bool]) -> Callable[..., bool]:
+        @functools.wraps(ask)
+        def noting(*args: Any, **kwargs: Any) -> bool:
+            if args and isinstance(args[0], str | os.PathLike) and self.follows(path := _absolute(args[0])):
+                self.note("exists", path)
+            return ask(*args, **kwargs)
+
+        return noting
 
     def _note_import(self, name: str, path: Sequence[str] | None) -> None:
         if path is None:
@@ -106,4 +125,7 @@ class Recorder:
 
 
 def _absolute(path: Any) -> str:
-    return os.path.abspath(os.fsdecode(path or "."))
+    try:
+        return os.path.abspath(os.fsdecode(path or "."))
+    except OSError:  # the working folder is gone
+        return os.devnull

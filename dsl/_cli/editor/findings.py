@@ -75,7 +75,7 @@ class Document:
             if place := placer.exact(line, end, line, end):
                 verdict, tooltip = finding.report.verdict, render_verdict(finding.report)
                 hints.append(types.InlayHint(place.end, verdict, tooltip=tooltip, padding_left=True))
-            for item, place in _placed(finding, placer):
+            for item, place in (pair for pair in _placed(finding, placer) if not pair[0].is_expression):
                 label, padded = (f"{item.type}:", True) if item.name == "return" else (f": {item.type}", False)
                 hints.append(types.InlayHint(place.end, label, types.InlayHintKind.Type, padding_left=padded))
         return [hint for hint in hints if within.start <= hint.position <= within.end]
@@ -86,7 +86,7 @@ class Document:
             if (span := _name_span(finding.report, placer)) and (name := placer.exact(finding.report.line, *span)):
                 messages = (diagnostic.message for diagnostic in finding.report.diagnostics)
                 texts.append(("\n".join((render_verdict(finding.report), *messages)), name))
-            for text, place in texts:
+            for text, place in sorted(texts, key=lambda pair: pair[1].end == position):  # a word's end comes last
                 if place.start <= position <= place.end:
                     return types.Hover(types.MarkupContent(types.MarkupKind.PlainText, text), place)
         return None

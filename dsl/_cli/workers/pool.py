@@ -22,6 +22,7 @@ from dsl._cli.workers.process import Lost, OnWait, Process
 from dsl._cli.workers.steps import Step, steps_of
 
 _SECONDS_WORTH_SHARING = 0.25
+_MOST_UNUSED_TEMPLATES = 8
 
 
 class Request(NamedTuple):
@@ -163,14 +164,12 @@ class Pool:
                 self._templates.insert(0, root)
         while True:
             steps = self._shareable(steps)
-            suitable = [template for template in self._templates if template.suits(steps, request.place, self._view)]
-            if not suitable:
+            if (prepared := self._fork(steps, request)) is None:
                 return None
-            prepared = self._fork(max(suitable, key=lambda template: template.seconds), request)
             if rest := [step for step in steps if step not in prepared.steps]:
                 prepared, is_template = self._preload(prepared, rest, request)
                 if is_template:
-                    self._templates.append(prepared)
+                    self._keep(prepared)
                 if is_template or prepared.process.is_stopped:
                     continue
             return prepared
@@ -208,8 +207,24 @@ class Pool:
         is_template = can_fork and seconds > _SECONDS_WORTH_SHARING
         return _Prepared(prepared.process, frozenset(taken), prepared.seconds + seconds, request.place), is_template
 
-    def _fork(self, template: _Prepared, request: Request) -> _Prepared:
-        return self._entered(template._replace(process=self._adopt(template.process.fork(request.settings))), request)
+    def _fork(self, steps: list[Step], request: Request) -> _Prepared | None:
+        """The template that has come furthest on the way."""
+        with self._lock:
+            suitable = [template for template in self._templates if template.suits(steps, request.place, self._view)]
+            if not suitable:
+                return None
+            template = max(suitable, key=lambda template: template.seconds)
+            process = self._adopt(template.process.fork(request.settings))
+        return self._entered(template._replace(process=process), request)
+
+    def _keep(self, template: _Prepared) -> None:
+        with self._lock:
+            in_use = {process.template for process in self._running}
+            unused = [other for other in self._templates[1:] if other.process not in in_use]
+            if len(unused) >= _MOST_UNUSED_TEMPLATES:
+                self._templates.remove(unused[0])
+                self._stop(unused[0].process)
+            self._templates.append(template)
 
     def _entered(self, prepared: _Prepared, request: Request) -> _Prepared:
         _patient(request).call(prepared.process, "enter", request.file, request.place)

@@ -33,10 +33,13 @@ class Lost(Exception):
 
 
 class Process:
-    def __init__(self, connection: Connection, pid: int, status: Callable[[bool], int | None], inputs: Inputs) -> None:
+    def __init__(self, connection: Connection, pid: int, status: Callable[[bool], int | None]) -> None:
         """`status` gives the exit status, or None while it runs. With True it ends the process first."""
-        self.pid, self.inputs = pid, inputs
-        self.is_stopped = False
+        self.pid, self.is_stopped = pid, False
+        self.template: Process | None = None
+        """The worker that it is a fork of."""
+        self.inputs: Inputs = {}
+        """All that it has read."""
         self._connection, self._status = connection, status
         self._lock = threading.RLock()
 
@@ -61,7 +64,7 @@ class Process:
                 process.join()
             return process.exitcode  # type: ignore[no-any-return]
 
-        return Process(ours, process.pid, status, {})
+        return Process(ours, process.pid, status)
 
     def fork(self, settings: Settings) -> "Process":
         """A copy of the worker as it is."""
@@ -79,7 +82,9 @@ class Process:
                 return self.call(settings, None, "status_of", pid, ends)  # type: ignore[no-any-return]
             return None
 
-        return Process(ours, pid, status, dict(self.inputs))
+        copy = Process(ours, pid, status)
+        copy.template, copy.inputs = self, dict(self.inputs)
+        return copy
 
     def call(self, settings: Settings, on_wait: OnWait | None, method: str, *arguments: object) -> Any:
         """Call a method of the worker's `Service`."""

@@ -5,6 +5,7 @@ import gc
 import importlib
 import inspect
 import os
+import pkgutil
 import signal
 import sys
 import time
@@ -16,6 +17,7 @@ from typing import Any
 
 import jax
 
+from dsl._checker import analyses
 from dsl._checker.inferring import infer
 from dsl._checker.report.diagnostics import Report
 from dsl._checker.report.inferred import Inferred
@@ -47,8 +49,8 @@ class Service:
 
     def start(self, warms_up: bool) -> bool:
         """Whether this process can serve as a template."""
-        if warms_up:
-            importlib.import_module("z3")
+        for module in pkgutil.iter_modules(analyses.__path__) if warms_up else ():  # each fork would, with Z3
+            importlib.import_module(f"{analyses.__name__}.{module.name}")
         return _can_fork()
 
     def enter(self, file: Path, place: Place) -> None:
@@ -104,10 +106,13 @@ class Service:
             return f"the checker failed with {type(error).__name__}: {error}", is_repeatable
         return report, deadline.limit.expiries == expiries
 
-    def infer(self, function: Function) -> list[Inferred]:
+    def infer(self, function: Function, with_expressions: bool) -> list[Inferred]:
+        found: list[Inferred] = []
         with contextlib.suppress(BaseException):  # the report has said why
-            return infer(self._contracts[function].signature())
-        return []
+            signature = self._contracts[function].signature()
+            found += infer(signature)
+            found += infer(signature, of_expressions=True) if with_expressions else ()
+        return found
 
     def has_its_options(self) -> bool:
         """Whether no body has changed an option of JAX, which would bear on the functions after it."""

@@ -1,0 +1,65 @@
+import json
+
+import pytest
+
+from tests.cli.support import BAD, GOOD, HEADER, TESTED, WARNED, dsl, function, write
+
+OLD = HEADER + function("old", "return jnp.dot(x, x)")
+
+
+@pytest.fixture
+def project(tmp_path):
+    write(tmp_path, {"a.py": OLD, "b.py": BAD, "pyproject.toml": '[tool.dsl]\ntargets = ["."]'})
+    result = dsl(tmp_path, "check", "--write-baseline")
+    assert (result.status, result.out.splitlines()[-2]) == (0, "wrote 2 faults to dsl-baseline.json")
+    return tmp_path
+
+
+def entries(file):
+    return [(each["function"], each["code"]) for each in json.loads(file.read_text())["faults"]]
+
+
+def test_an_old_error_passes_after_it_has_moved_and_been_reformatted(project):
+    moved = GOOD + function("old", "return jnp.dot(\n    x,  # first\n    x,\n)")
+    (write(project, {"a.py": moved}) / "sub").mkdir()
+
+    result = dsl(project / "sub", "check")
+    reports = dsl(project / "sub", "check", "--format=json").functions
+
+    assert (result.status, "error[" in result.out) == (0, False)
+    assert f"refuted old: the error at {project}/a.py:7 is in the baseline" in result.out
+    assert [(r["verdict"], r["diagnostics"][0]["in_baseline"]) for r in reports[1:]] == [("refuted", True)] * 2
+
+
+def test_a_new_error_fails_even_in_the_same_function_or_with_the_same_text(project):
+    write(project, {"a.py": OLD.replace("(x, x)", "(x.T, x.T)"), "b.py": BAD + function("twin", "return x")})
+
+    result = dsl(project, "check")
+
+    assert (result.status, result.out.count("error[")) == (1, 2)
+
+
+def test_stale_entries_are_named_and_rewriting_keeps_what_was_not_checked(project):
+    write(project, {"a.py": GOOD})
+
+    stale = dsl(project, "check")
+    dsl(project, "check", "a.py", "--write-baseline")
+
+    assert stale.status == 0
+    assert "has 1 stale fault, which `--write-baseline` would remove:\n  shape in a.py:old\n" in stale.out
+    assert entries(project / "dsl-baseline.json") == [("bad", "result-shape")]
+
+
+def test_a_strict_baseline_accepts_warnings_and_open_verdicts(tmp_path):
+    arguments = write(tmp_path, {"a.py": WARNED + TESTED}), "check", "a.py", "--strict", "--baseline=known.json"
+
+    statuses = [dsl(*arguments, *more).status for more in ([], ["--write-baseline"], [])]
+
+    assert statuses == [2, 0, 0]
+    assert entries(tmp_path / "known.json") == [("tested", "not-proved"), ("warned", "scrambled-reshape")]
+
+
+def test_a_file_that_is_no_baseline_is_refused_and_left_alone(tmp_path):
+    result = dsl(write(tmp_path, {"a.py": BAD}), "check", "a.py", "--baseline=a.py", "--write-baseline")
+
+    assert (result.status, "a.py is not a baseline" in result.err, (tmp_path / "a.py").read_text()) == (2, True, BAD)
