@@ -127,3 +127,20 @@ def test_an_index_out_of_range_in_a_compiled_loop_is_an_error(tmp_path):
     assert model(x=dsl.tensor(ramp(7)))["y"].tolist() == [0, 1, 2, 3, 4, 5]
     with pytest.raises(IndexError, match=r"(?s)got index 5 .* gives 'v'.* gives 'y'"):
         model(x=dsl.tensor(ramp(5)))
+
+
+def test_a_divisor_of_zero_in_a_compiled_loop_is_a_zero_division_error(tmp_path):
+    model = load(
+        tmp_path,
+        """g (int64 x) => (int64[6] y) {
+            six = Constant <value_int = 6> ()
+            y = Loop (six, "") <body = b (int64 i, bool c) => (bool d, int64 v) {
+                d = Identity(c) left = Sub(x, i) v = Div(six, left)
+            }>
+        }""",
+    )
+
+    assert model(x=ints(6))["y"].tolist() == [1, 1, 1, 2, 3, 6]
+    for run in (model, dsl.jit(lambda x: model(x=x))):
+        with pytest.raises(ZeroDivisionError):
+            run(x=ints(3))

@@ -5,6 +5,7 @@ changed position may reach. That is a `Mark`, and it passes from node to node wi
 loses it, as the scores of attention do, the solver follows the reads back to marked arrays, and may find it again.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -25,6 +26,8 @@ from dsl._sizes.expressions import Expr
 _STEPS = 1500
 _DEPTH = 60
 """Past so many elements in one question, or so far from the first, any element may differ."""
+_PATIENCE = 400
+"""In elements, of all the questions that found no proof."""
 _CHECKPOINT = 16
 """A chain of copies is put to the solver when it is this long, so that no question has to reach far."""
 _NOT_MIXING = POINTWISE | COPYING
@@ -52,8 +55,13 @@ class Dependence:
         may_reach: Callable[[Any, Any], Any],
         sources: Mapping[Node, Sequence[int]],
         known: dict[Hashable, Any],
+        is_refuted: Callable[[], bool],
     ) -> None:
-        """`sources` has the arguments that differ, each with its axes of the dimension. Graphs may share `known`."""
+        """`sources` has the arguments that differ, each with its axes of the dimension. Graphs may share `known`.
+
+        `is_refuted` is asked once the proof goes badly: after a leak, each question has to reach further back.
+        """
+        self._is_refuted, self._wasted = functools.cache(is_refuted), 0
         self.graph, self.may_reach, self.sources = graph, may_reach, sources
         (self.length,) = {node.shape[axis] for node, axes in sources.items() for axis in axes}
         self.marks: dict[Node, Marks] = {x: frozenset(map(Mark, a) if len(a) == 1 else ()) for x, a in sources.items()}
@@ -199,11 +207,15 @@ class Dependence:
             question, is_a_start = _Question(self), node in self.sources or node.name == "carry"
             e = question.element(node)
             differs = question.differs(e) if is_a_start else question.reads_a_change(e)
-            return question.proves(e.values.any(question.is_reached(e, mark) for mark in marks), e, differs)
+            holds = question.proves(e.values.any(question.is_reached(e, mark) for mark in marks), e, differs)
+            self._wasted += 0 if holds else question.size
+            return holds
 
         def is_read_through(x: Node) -> bool:
             return x.kind in ("b", "i", "u") or bool(recipes(x)) or self.is_vague(x)
 
+        if self._wasted > _PATIENCE and self._is_refuted():
+            return False
         marks_of = self._marks_of(node)
         return self._recall(
             outline(node, is_read_through, lambda x: (marks_of(x), str(recipes(x) or ""))), (*marks,), ask
@@ -218,6 +230,10 @@ class _Question:
         self._changed = self._values.variable()
         self._answers: dict[object, tuple[Element, Term]] = {}
         self._depth = 0
+
+    @property
+    def size(self) -> int:
+        return len(self._answers)
 
     def element(self, node: Node) -> Element:
         return Element(self._values, node, self._values.position(node), self._values.turns(node))

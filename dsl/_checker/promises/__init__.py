@@ -8,7 +8,7 @@ from dsl._checker.case import Case
 from dsl._checker.ir.flattening import flatten
 from dsl._checker.ir.graph import Graph
 from dsl._checker.outcome import Attempts, Evidence, Proved
-from dsl._checker.plan.unknowns import SEES_MORE
+from dsl._checker.plan.unknowns import SEES_MORE, has_unknowns
 from dsl._checker.promises.axes import Claim, claims
 from dsl._checker.promises.replaying import find_replay
 from dsl._checker.promises.wording import leak_error
@@ -27,21 +27,22 @@ class Promises:
 
     def __init__(self, subject: Subject, evidence: Evidence) -> None:
         self._subject, self._evidence = subject, evidence
-        self._searches: list[Claim] = []
+        self._searches: list[tuple[Claim, Space]] = []
         self._graphs: dict[int, Graph] = {}
         self._answers: dict[Any, Any] = {}
         self._idle = dict.fromkeys(subject.signature.promises)
 
     def hold(self, attempts: Attempts) -> None:
         for case, outcome in (attempt for attempt in attempts if not attempt.outcome.failure):
+            may_search = case is attempts[-1].case and not case.guesses and not case.choices.apart
             for claim in claims(self._subject.signature.promises, case):
                 regions = [case.space()] if outcome.gap and outcome.passed else []
                 for path in outcome.proved:
-                    if (gap := self._gap(claim, case, path)) is not None:
+                    if self._evidence.breach is None and (gap := self._gap(claim, case, path, may_search)):
                         self._evidence.gaps.append(f"`{claim.promise}` is not proved: {gap}")
                         regions.append(path.sizing.space)
-                if case is attempts[-1].case and not case.guesses and not case.choices.apart:
-                    self._search(claim, case, regions)
+                for region in regions if may_search else ():
+                    self._finds_leak(claim, case, region)
         self._graphs.clear()
 
     def finish(self) -> None:
@@ -49,7 +50,7 @@ class Promises:
             needs = f"an argument and a result that each have an axis `{promise.name}`"
             self._evidence.gaps.append(f"`{promise}` says nothing without {needs}")
 
-    def _gap(self, claim: Claim, case: Case, path: Proved) -> str | None:
+    def _gap(self, claim: Claim, case: Case, path: Proved, may_search: bool) -> str | None:
         """Why a claim is not proved on a path."""
         if (size := claim.unclear_axis(case, path.declared)) is not None:
             return f"nothing says which position of `{claim.dimension}` an element of an axis `{size}` belongs to"
@@ -62,6 +63,10 @@ class Promises:
             return "it calls a function of which only the type is known"
         from dsl._checker.analyses.dependence import Dependence  # it imports Z3, which is slow
 
+        def is_refuted() -> bool:
+            is_first = all(claim != searched for searched, _ in self._searches)
+            return may_search and is_first and self._finds_leak(claim, case, path.sizing.space)
+
         # A primitive that a newer JAX has changed may cost the proof, but never make one.
         tolerated = () if os.environ.get("DSL_STRICT_RULES") else (Exception,)
         with contextlib.suppress(TooManyBranches, RecursionError, *tolerated):
@@ -69,20 +74,21 @@ class Promises:
                 self._graphs[id(path)] = flatten(path.jaxpr, path.sizing, self._subject.code.co_filename)
             graph = self._graphs[id(path)]
             sources, targets = claim.ends(graph, case, path.declared)
-            dependence = Dependence(graph, claim.promise.may_reach, sources, self._answers)
+            dependence = Dependence(graph, claim.promise.may_reach, sources, self._answers, is_refuted)
             for result, axes in targets:
                 if not dependence.keeps_order(result, axes):
                     cause = dependence.first_disorder(result)
                     where = "".join(f" at {place_of(site)}" for site in cause.call.own_sites[:1])
-                    if cause.name == "pure_callback":
+                    if cause.name == "pure_callback" and has_unknowns(path.jaxpr):
                         return f"it calls a function of which only the type is known{where}"
                     return f"positions may mix{where}; a proof sees through masks of `-inf` and of 0, and no others"
             return None
         return "its trace cannot be read"
 
-    def _search(self, claim: Claim, case: Case, regions: list[Space]) -> None:
-        for region in regions:
-            if self._evidence.breach is None and self._searches.count(claim) < _SEARCHES:
-                self._searches.append(claim)
-                replay = find_replay(self._subject, case, claim, region)
-                self._evidence.breach = replay and leak_error(self._subject, replay)
+    def _finds_leak(self, claim: Claim, case: Case, region: Space) -> bool:
+        earlier = [space for searched, space in self._searches if searched == claim]
+        if self._evidence.breach is None and len(earlier) < _SEARCHES and all(x is not region for x in earlier):
+            self._searches.append((claim, region))
+            replay = find_replay(self._subject, case, claim, region)
+            self._evidence.breach = replay and leak_error(self._subject, replay)
+        return self._evidence.breach is not None

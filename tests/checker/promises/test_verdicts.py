@@ -1,7 +1,7 @@
 import ast
 import re
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -223,6 +223,23 @@ def test_a_function_that_is_known_only_by_its_type_may_mix_all_that_it_can_see()
         return f(x)
 
     assert [verdict(dsl.typed(causal="seq")(f)) for f in (closes_over, applies)] == ["tested", "tested"]
+
+
+def test_a_promise_over_a_protocol_is_left_to_each_call_and_runs_no_stand_in(capfd, caplog):
+    class Layer(Protocol):
+        def __call__(self, x: Steps) -> Steps: ...
+
+    @dsl.record
+    class Model:
+        layer: Layer
+
+        @dsl.typed(causal="seq")
+        def __call__(self, x: Steps) -> Steps:
+            return self.layer(x)
+
+    assert "only the type is known at test_verdicts.py" in dsl.check(Model.__call__).reason
+    assert dsl.check(Model(jnp.cumsum), jnp.ones(3)).verdict == "proved"
+    assert (capfd.readouterr().err, caplog.text) == ("", "")
 
 
 def test_a_value_that_is_typed_like_another_has_that_ones_dimensions():
