@@ -19,12 +19,15 @@ def _is_the_command() -> bool:
     return _os.path.basename(program) in ("dsl", "dsl.exe")
 
 
+# The command loads the names only if it needs them: it answers from its cache in less time than JAX takes to import.
+if not _is_the_command():
+    from dsl._public import *  # noqa: F403
+    from dsl._public import __all__ as __all__
+
 if _typing.TYPE_CHECKING:
     from dsl import io as io
     from dsl import nn as nn
     from dsl import onnx as onnx
-    from dsl._public import *  # noqa: F403
-    from dsl._public import __all__ as __all__
 else:
 
     def __getattr__(name):
@@ -38,7 +41,3 @@ else:
         if name in ("io", "nn", "onnx"):
             return _importlib.import_module(f"dsl.{name}")
         raise no_attribute(package, "module 'dsl'", name, globals().get("__all__", ()))
-
-    # The command answers from its cache in less time than JAX takes to import.
-    if not _is_the_command():
-        _load_names()

@@ -182,9 +182,10 @@ class Pool:
                 break
             if not any(f"{step}.".startswith(f"{other}.") for other in tuple(self._threaded)):
                 kept.append(step)
-        runs = itertools.groupby(kept, key=lambda step: isinstance(step, str))
-        order = {True: lambda step: (-self._demand[step], step), False: kept.index}
-        return [step for is_library, run in runs for step in sorted(run, key=order[is_library])]
+        ordered: list[Step] = []
+        for are_libraries, run in itertools.groupby(kept, key=lambda step: isinstance(step, str)):
+            ordered += sorted(run, key=lambda step: (-self._demand[step], step)) if are_libraries else run
+        return ordered
 
     def _preload(self, prepared: _Prepared, steps: list[Step], request: Request) -> tuple[_Prepared, bool]:
         """Take steps until they are worth sharing, which the second result tells. A worker that one spoils is ended."""

@@ -116,7 +116,7 @@ class Service:
 
     def has_its_options(self) -> bool:
         """Whether no body has changed an option of JAX, which would bear on the functions after it."""
-        return self._options.items() <= jax.config.values.items()
+        return bool(self._options.items() <= jax.config.values.items())
 
     def is_reusable(self) -> bool:
         """Whether it may have imported other files too, and the checks have left no mark that those could see."""
