@@ -131,8 +131,8 @@ X = np.arange(6, dtype=np.float32).reshape(2, 3)
     [
         (lambda x: x.reshape((4, 2)), "it has `6` elements, and the new shape has `8`"),
         (lambda x: x.reshape((4, -1)), "not a multiple of `4`"),
-        (lambda x: x.reshape((-1, -1)), "a single -1"),
-        (lambda x: x.reshape((-2, -3)), "a single -1"),
+        (lambda x: x.reshape((-1, -1)), "except for one -1"),
+        (lambda x: x.reshape((-2, -3)), "except for one -1"),
         (lambda x: x[:0].reshape((0, -1)), "could be any size"),
         (lambda x: x.transpose((0,)), "all 2 axes"),
         (lambda x: x.transpose((0, -2)), "lacks 1"),
