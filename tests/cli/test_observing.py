@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import subprocess
@@ -112,6 +113,7 @@ def test_thread():
     thread.start()
     thread.join()
 """
+FILES = {"library/__init__.py": "", "library/model.py": LIBRARY, "test_model.py": TESTS}
 
 
 def run_pytest(folder, *arguments):
@@ -122,8 +124,7 @@ def run_pytest(folder, *arguments):
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    files = {"library/__init__.py": "", "library/model.py": LIBRARY, "test_model.py": TESTS}
-    return write(tmp_path_factory.mktemp("observed"), files)
+    return write(tmp_path_factory.mktemp("observed"), FILES)
 
 
 @pytest.fixture(scope="module")
@@ -174,10 +175,15 @@ def test_a_call_that_does_not_fit_is_named(verdicts):
     assert verdicts["vector"].startswith("skipped: a call does not fit its annotations (vector expects x")
 
 
-def test_workers_of_xdist_report_to_the_main_process(project):
-    done = run_pytest(project, "--dsl-observe", "library", "-n", "1", "-k", "square")
+def test_workers_of_xdist_report_to_the_main_process_and_heed_the_baseline(tmp_path):
+    fault = {"file": "library/model.py", "function": "Pool.__call__", "code": "result-shape"}
+    baseline = json.dumps({"faults": [fault | {"source": "x.mean(self.axis)"}]})
+    project = write(tmp_path, FILES | {"dsl-baseline.json": baseline})
 
-    assert done.returncode == 1
+    done = run_pytest(project, "--dsl-observe", "library", "-n", "1", "-k", "thread")
+
+    assert done.returncode == 0
+    assert "refuted Pool.__call__: its error is in the baseline" in done.stdout
     assert "the tests call 1 of 9 annotated functions: 1 refuted" in done.stdout
 
 

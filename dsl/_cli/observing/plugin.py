@@ -11,6 +11,7 @@ import pytest
 from dsl._checker.report.diagnostics import Report
 from dsl._checker.report.render import printable, render_diagnostic, render_verdict, short_path
 from dsl._checker.trace import deadline
+from dsl._cli.baseline import Baseline
 from dsl._cli.errors import UsageError
 from dsl._cli.observing.observer import Observer
 from dsl._cli.settings import read_settings
@@ -29,18 +30,14 @@ class Row(NamedTuple):
     diagnostics: tuple[str, ...]
     test: str | None
     """None for a function that is only listed."""
-
-    @staticmethod
-    def of(report: Report, test: str | None, colour: bool) -> "Row":
-        place = f"{short_path(report.file)}:{report.line:06}"
-        diagnostics = tuple(render_diagnostic(diagnostic, colour) for diagnostic in report.diagnostics)
-        return Row(place, report.verdict, render_verdict(report, colour), diagnostics, test)
+    fails: bool
 
 
 class Plugin:
     def __init__(self, config: pytest.Config, packages: list[str]) -> None:
         try:
             settings = read_settings(config.invocation_params.dir)
+            self._baseline = Baseline.read(settings.baseline_file, must_exist=bool(settings.baseline))
         except UsageError as error:
             raise pytest.UsageError(str(error)) from None
         self._config, self._packages, self._seconds = config, packages, settings.timeout
@@ -80,7 +77,7 @@ class Plugin:
         elif session.exitstatus == pytest.ExitCode.OK and not self._config.option.collectonly:
             if self._unknown_packages():
                 session.exitstatus = pytest.ExitCode.USAGE_ERROR
-            elif any(row.verdict == "refuted" for row in self._rows):
+            elif any(row.fails for row in self._rows):
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
@@ -98,7 +95,12 @@ class Plugin:
 
     def _row(self, report: Report, test: str | None) -> Row:
         has_terminal = self._config.pluginmanager.has_plugin("terminalreporter")
-        return Row.of(report, test, has_terminal and self._config.get_terminal_writer().hasmarkup)
+        colour = has_terminal and self._config.get_terminal_writer().hasmarkup
+        judged = self._baseline.judge(report, strict=False)
+        place = f"{short_path(report.file)}:{report.line:06}"
+        line = render_verdict(report, colour) + ": its error is in the baseline" * judged.is_accepted
+        diagnostics = tuple(render_diagnostic(diagnostic, colour) for diagnostic in judged.news.diagnostics)
+        return Row(place, report.verdict, line, diagnostics, test, judged.fails)
 
     @contextlib.contextmanager
     def _checking(self) -> Iterator[None]:
