@@ -43,6 +43,8 @@ class Guess(NamedTuple):
     is_gap: bool = True
     """Whether it leaves out arguments that the signature admits. A missing shape, taken for `...`, does not."""
     knows_dtypes: bool = False
+    label: str | None = None
+    """The choice whose other options are other guesses. A fault that stays under all of them is not the guess's."""
 
 
 class Extent(NamedTuple):
@@ -68,6 +70,10 @@ class Choices:
     minor: set[str] = dataclasses.field(default_factory=set)
     """The labels of dtypes, ranks and lengths, which leave the program's structure alone."""
     of_dtypes: set[str] = dataclasses.field(default_factory=set)
+    fallbacks: set[str] = dataclasses.field(default_factory=set)
+    """The labels of guesses, which vary only until one fits."""
+    of_defaults: set[str] = dataclasses.field(default_factory=set)
+    """The labels of a constructor's optional parameters, which vary only for the sake of a proof."""
     alone: set[str] = dataclasses.field(default_factory=set)
     """The labels that vary only while all else is as usual."""
     extents: dict[str, Extent] = dataclasses.field(default_factory=dict)
@@ -92,6 +98,16 @@ class Choices:
         return not self.alone.isdisjoint(self.unusual)
 
     @property
+    def serves_only_a_proof(self) -> bool:
+        """Whether a failure with these choices would be no fault."""
+        return self.varies_one_alone or not self.of_defaults.isdisjoint(self.unusual)
+
+    @property
+    def guessed(self) -> dict[str, str]:
+        """The guesses that are not the first."""
+        return {label: value for label, value in self.unusual.items() if label in self.fallbacks}
+
+    @property
     def varies_only_options(self) -> bool:
         return self.minor.isdisjoint(self.unusual) and not self.apart
 
@@ -112,6 +128,10 @@ class Loose:
     """Those of them that the function's own signature names too."""
     owners: dict[str, type] = dataclasses.field(default_factory=dict)
     """In plain JAX, the class that each private dimension belongs to."""
+    foreign: set[type] = dataclasses.field(default_factory=set)
+    """Those of the classes that have no dimension's name in common with the function."""
+    of_result: set[str] = dataclasses.field(default_factory=set)
+    """The ints given to the `__init__` of `self` that the function's signature names, if only in its result."""
 
 
 @dataclasses.dataclass
@@ -155,6 +175,10 @@ class Case:
     """The floats that `dsl.jit` would trace at every call."""
     has_validators: bool = False
     """Whether a record among the arguments checks its own fields."""
+    has_blanks: bool = False
+    """Whether anything that would have to be guessed is left blank."""
+    has_overloads: bool = False
+    """Whether a callable has one of several signatures. No annotation can say which goes with the other arguments."""
     has_stand_ins: bool = False
     """Whether a callable among the arguments is made from its declared signature."""
 

@@ -14,6 +14,7 @@ from dsl._checker.ir.flattening import flatten
 from dsl._checker.ir.graph import Graph
 from dsl._checker.ir.sources import indexing_codes
 from dsl._checker.outcome import Attempts, Evidence, Kind
+from dsl._checker.plan.blanks import Blanks, Used
 from dsl._checker.plan.enumerating import plan_signature
 from dsl._checker.plan.replanning import replan
 from dsl._checker.plan.values import plan_call
@@ -36,8 +37,17 @@ from dsl._signatures.signature import Signature
 
 
 def check_signature(signature: Signature, ignored: Collection[str] = ()) -> Report:
+    blanks = None if signature.uses_tensors else Blanks(signature)
+    while True:
+        with contextlib.suppress(Used):
+            return _check_with(signature, blanks, ignored)
+
+
+def _check_with(signature: Signature, blanks: Blanks | None, ignored: Collection[str]) -> Report:
     check = Check(signature)
-    return check.report(check.decide(lambda: plan_signature(signature, check.subject.reach, check.evidence)), ignored)
+    check.subject.blanks = blanks and blanks.started_over()
+    decision = check.decide(lambda: plan_signature(signature, check.subject.reach, check.evidence, blanks))
+    return check.report(decision, ignored)
 
 
 def check_call(signature: Signature, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Report:
@@ -72,12 +82,14 @@ class Check:
                 attempts: Attempts = []
                 planned: Case | None = case
                 while planned is not None:
+                    subject.seeks_proof = evidence.may_be_proof and planned.gap is None
                     attempts.append(attempt(subject, planned))
                     planned = replan(attempts, subject.reach, subject.decorators)
                 evidence.cases.append(attempts)
+                evidence.effort = subject.effort
                 promises.hold(attempts)
                 self._read_traces(attempts)
-                if evidence.breach or is_settled(attempts, subject.decorators):
+                if evidence.breach or is_settled(evidence, subject.decorators):
                     break
             promises.finish()
         except CannotBuild as error:

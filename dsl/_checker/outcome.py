@@ -99,6 +99,8 @@ class Outcome:
     """The first of each error."""
     gap: str | None = None
     """Why this is no proof."""
+    is_sampled: bool = False
+    """Whether it was only traced at a size or two, since no proof was to be had."""
     deciding_int: str | None = None
     """A plain int that is why, as it affects a shape or a branch."""
     lengths: set[str] = dataclasses.field(default_factory=set)
@@ -161,6 +163,8 @@ class Evidence:
     """What was found of each index."""
     breach: Diagnostic | None = None
     """A promise or a `dsl.within` that a replay broke."""
+    effort: float = 0
+    """How much has been traced, as a share of what a function gets that cannot be proved."""
 
     def cover(self, label: str, value: str) -> None:
         if value not in self.covers.setdefault(label, []):

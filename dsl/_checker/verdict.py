@@ -14,6 +14,9 @@ from dsl._checker.report.places import place_of
 from dsl._signatures.decorators import Decorators
 from typeclasses import DTypeError
 
+_MOST_STOPS = 3
+"""Other options or guesses may get past what stops one case."""
+
 
 class _Is(enum.Enum):
     """What the attempts at one case come to."""
@@ -48,11 +51,12 @@ def decide(evidence: Evidence, decorators: Decorators) -> Decision:
     findings = [_judge(attempts, decorators) for attempts in evidence.cases]
     passed = [finding.attempt for finding in findings if finding.is_ is _Is.PASSED]
     findings, covers = [_at_its_rank(finding, passed) for finding in findings], _covers(evidence, passed)
+    has_run = bool(passed) or any(f.is_ is _Is.EXCUSED and f.attempt.outcome.passed for f in findings)
 
     def first(*kinds: _Is) -> _Finding | None:
         return next((finding for finding in findings if finding.is_ in kinds), None)
 
-    if (wrong := first(_Is.WRONG)) is not None:
+    if (wrong := first(_Is.WRONG) or _under_every_guess(evidence, findings, decorators)) is not None:
         case, outcome = wrong.attempt
         assert outcome.failure is not None
         return Decision("refuted", None, covers, (case, outcome.failure))
@@ -60,10 +64,10 @@ def decide(evidence: Evidence, decorators: Decorators) -> Decision:
         return Decision("refuted", None, covers, breach=evidence.breach)
     if evidence.skipped:
         return Decision("skipped", evidence.skipped, covers)
-    if (stopped := first(_Is.STOPPED) or (None if passed else first(_Is.EXCUSED))) is not None:
+    if not has_run and (stopped := first(_Is.STOPPED) or first(_Is.EXCUSED)) is not None:
         return Decision("skipped", stopped.reason, covers)
     reason = next(filter(None, (*(finding.reason for finding in findings), *evidence.gaps)), None)
-    if passed:
+    if has_run:
         return Decision("tested" if reason else "proved", reason, covers)
     return _on_no_sizes([finding.attempt for finding in findings], reason)
 
@@ -86,10 +90,30 @@ def rests_on_a_guess(case: Case, dimensions: Collection[str], is_symbolic: bool,
     return not is_foreseen and (None in case.ints.values() or bool(case.sized))
 
 
-def is_settled(attempts: Attempts, decorators: Decorators) -> bool:
-    """Whether one case makes the later ones needless."""
-    finding = _judge(attempts, decorators)
-    return finding.is_ in (_Is.WRONG, _Is.STOPPED) and not _may_need_more_axes(finding)
+def is_settled(evidence: Evidence, decorators: Decorators) -> bool:
+    """Whether the cases so far make the later ones needless."""
+    latest = _judge(evidence.cases[-1], decorators)
+    if latest.is_ not in (_Is.WRONG, _Is.STOPPED) or _may_need_more_axes(latest):
+        return False
+    stops = (_judge(attempts, decorators).is_ is _Is.STOPPED for attempts in evidence.cases)
+    return latest.is_ is _Is.WRONG or sum(stops) >= _MOST_STOPS
+
+
+def _under_every_guess(evidence: Evidence, findings: list[_Finding], decorators: Decorators) -> _Finding | None:
+    """A fault that stays when each guess is replaced by another, such as one subclass by the next."""
+    if not findings or any(finding.attempt.outcome.passed for finding in findings):
+        return None
+    case, outcome = findings[0].attempt
+    if (fault := outcome.fault) is None or not case.guesses:
+        return None
+    others = [f.attempt for f in findings if f.attempt.case.choices.guessed]
+    alike = [c for c, o in others if o.fault and fault.error.is_like(o.fault.error)]
+    varied = {label for other in alike for label in other.choices.guessed}
+    if any(guess.label not in varied for guess in case.guesses):
+        return None
+    sure = [Attempt(dataclasses.replace(c, guesses=[]), o) for c, o in evidence.cases[0]]
+    finding = _at_its_rank(_judge(sure, decorators), [])
+    return finding if finding.is_ is _Is.WRONG else None
 
 
 def _judge(attempts: Attempts, decorators: Decorators) -> _Finding:
@@ -137,6 +161,8 @@ def _excuse(case: Case, failure: Failure, tried: list[Attempt]) -> str | None:
             return f"{guess.advice} (the guess gave {failure.error})"
     if failure.error.kind is Kind.UNTRACEABLE:
         return None
+    if case.has_overloads and failure.error.code == "argument-type":
+        return f"a callable may have one of several signatures, and not all of them fit ({failure.error})"
     if loose.rests_on_loose_sizes(case, failure):
         return f"{loose.advice(case)} ({failure.error})"
     if numbers.rests_on_numbers(case, failure) and not numbers.fails_at_any_value(tried):

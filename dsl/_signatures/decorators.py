@@ -10,7 +10,7 @@ from dsl._compat.frames import Owner, library_of, owner_of
 
 TRUSTED = "__dsl_trusted__"
 """The attribute of a wrapper whose body no proof enters."""
-_CHECKERS = ("beartype", "jaxtyping")
+RUN_TIME_CHECKERS = ("beartype", "jaxtyping")
 
 
 class Decorators(NamedTuple):
@@ -32,7 +32,7 @@ def decorators_of(function: Any) -> Decorators:
         return False
 
     bare = inspect.unwrap(function, stop=is_described)
-    only_check = all(inspect.isfunction(f) and library_of(f.__code__.co_filename) in _CHECKERS for f in outer)
+    only_check = all(inspect.isfunction(f) and library_of(f.__code__.co_filename) in RUN_TIME_CHECKERS for f in outer)
     return Decorators(bare, bool(outer), only_check)
 
 

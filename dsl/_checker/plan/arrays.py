@@ -69,6 +69,11 @@ class ArrayPlanner:
             self.case.guesses.append(Guess(advice, is_gap=False))
         return options[name]
 
+    def choose_guess(self, label: str, options: Sequence[Option], show: Callable[[Option], str]) -> Option:
+        """A choice whose later options are tried only if the earlier ones do not fit."""
+        self.case.choices.fallbacks.add(label)
+        return self.choose(label, options, show, minor=False)
+
     def takes_int_for(self, path: str) -> bool:
         """An int is admitted for a `float`, and leaves an integer array's dtype as it is."""
         advice = f"`{path}` may be given an int; write `{path} * 1.0` to have a float"

@@ -1,15 +1,16 @@
 """Planning an instance of a class: from its fields' annotations, or by tracing its `__init__`."""
 
 import abc
-import contextlib
 import dataclasses
 import inspect
+import itertools
 import typing
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from dsl._checker.case import Build, CannotBuild, Guess
 from dsl._checker.plan.arrays import NO_DEFAULT, admitted_empty
+from dsl._checker.plan.blanks import Blanks
 from dsl._checker.plan.callables import CallablePlanner
 from dsl._checker.plan.classes import (
     construct,
@@ -27,9 +28,11 @@ from dsl._signatures.protocols import is_protocol
 from dsl._signatures.reading import Declared, holds_arrays, read_fields, read_record
 from dsl._signatures.signature import Signature, read_signature
 from dsl._signatures.types import (
+    FLOAT,
     INT,
     ArrayType,
     CallableType,
+    ChoiceType,
     FunctionType,
     OtherType,
     RecordType,
@@ -37,11 +40,14 @@ from dsl._signatures.types import (
     UnionType,
 )
 
+_STAND_INS_TRIED = 3
+
 
 class InstancePlanner(CallablePlanner, abc.ABC):
-    def __init__(self, picks: tuple[int, ...], ranks: Sequence[int], groups: bool) -> None:
+    def __init__(self, picks: tuple[int, ...], ranks: Sequence[int], groups: bool, blanks: Blanks | None) -> None:
         super().__init__(picks, ranks)
-        self._groups = groups
+        self._groups, self._blanks = groups, blanks
+        self._is_trial = False
         self._records: list[type] = []
         self._signature: Signature | None = None
 
@@ -50,11 +56,19 @@ class InstancePlanner(CallablePlanner, abc.ABC):
         """A planner whose case is thrown away."""
 
     @abc.abstractmethod
+    def plan(self, type_: Type, path: str, names: Namespace, default: Any = NO_DEFAULT) -> Build: ...
+
+    @abc.abstractmethod
     def _plan_parameters(self, signature: Signature, names: Namespace, prefix: str) -> dict[str, Build]: ...
 
     @abc.abstractmethod
     def _plan_entry(self, scope: Declared, name: str, type_: Type, path: str, names: Namespace, default: Any) -> Build:
         """Plan a parameter or a field."""
+
+    def _plan_blank(self, path: str) -> Build:
+        assert self._blanks is not None
+        self.case.has_blanks, blank = True, self._blanks.make(path)
+        return lambda inputs: blank
 
     def _assume(self, scope: Declared, names: Namespace) -> None:
         for condition in map(names.resolve, scope.conditions):
@@ -77,7 +91,7 @@ class InstancePlanner(CallablePlanner, abc.ABC):
                 self.case.assumed.append(f"the attributes of a {cls.__name__} are as its annotations say")
             elif not is_record_class(cls):
                 return self._plan_by_init(cls, type_, path)
-            if has_python_init(cls) and not self._fields_suffice(type_, names.enter(type_, path)):
+            if has_python_init(cls) and not self._fields_suffice(type_, path, names.enter(type_, path)):
                 return self._plan_by_init(cls, type_, path)
             return self._plan_fields(type_, path, names.enter(type_, path))
         finally:
@@ -94,14 +108,15 @@ class InstancePlanner(CallablePlanner, abc.ABC):
 
     def _plan_stand_in(self, type_: RecordType, path: str, names: Namespace) -> Build:
         method = self._signature.name.rpartition(".")[2] if self._signature and type_.is_self else ""
-        for cls in stand_ins(type_.cls, method) if len(self._records) <= 4 else ():
-            trial, concrete = self._trial(), dataclasses.replace(type_, cls=cls)
-            trial._records = list(self._records)
-            with contextlib.suppress(CannotBuild, KeyError):  # the subclass may have dtype variables of its own
-                trial._plan_instance(concrete, path, names)
-                self.case.guess(f"`{path}` was taken for a {cls.__name__}, as its class is abstract")
-                return self._plan_instance(concrete, path, names)
-        raise CannotBuild(f"`{path}` is of the abstract class {type_.cls.__name__}; check a concrete one")
+        classes = stand_ins(type_.cls, method) if len(self._records) <= 4 else ()
+        concrete = (dataclasses.replace(type_, cls=cls) for cls in classes)
+        buildable = (option for option in concrete if self._can_plan(option, path, names))
+        if not (options := list(itertools.islice(buildable, 1 if self._is_trial else _STAND_INS_TRIED))):
+            raise CannotBuild(f"`{path}` is of the abstract class {type_.cls.__name__}; check a concrete one")
+        chosen = self.choose_guess(label := f"class of {path}", options, lambda option: option.cls.__name__)
+        advice = f"`{path}` was taken for a {chosen.cls.__name__}, as its class is abstract"
+        self.case.guesses.append(Guess(advice, label=label))
+        return self._plan_instance(chosen, path, names)
 
     def _plan_fields(self, type_: RecordType, path: str, names: Namespace) -> Build:
         record, defaults, builds = read_fields(type_), field_defaults(type_.cls), dict[str, Build]()
@@ -119,6 +134,8 @@ class InstancePlanner(CallablePlanner, abc.ABC):
             self.case.loose.owners |= {
                 names.prefix + n: type_.cls for n in record.names if names.prefix and n not in names.links
             }
+            if self._signature and set(record.names).isdisjoint(self._signature.declared.names):
+                self.case.loose.foreign.add(type_.cls)
         self._assume(record, names)
         self.case.has_validators |= has_validator(type_.cls)
         if typing.is_typeddict(type_.cls) and len(builds) > 1:
@@ -149,7 +166,7 @@ class InstancePlanner(CallablePlanner, abc.ABC):
         # An int with no default is taken for a size. One with a default may be anything, so it keeps it.
         sizes = [p.name for p in parameters if p.name in signature.declared.int_entries and p.default is p.empty]
         names = dataclasses.replace(signature.namespace, named=signature.namespace.named.union(sizes), prefix=prefix)
-        kept = [p for p in parameters if p.default is p.empty or p.name in names.named]
+        kept, blanks = self._parameters_to_plan(cls, signature, names)
         signature = dataclasses.replace(signature, python=signature.python.replace(parameters=kept))
         before, options = set(self.case.names), set(self.case.choices.unusual) | self.case.choices.minor
         try:
@@ -159,22 +176,59 @@ class InstancePlanner(CallablePlanner, abc.ABC):
         named = (set(self.case.names) - before) | {prefix + size for size in sizes}
         self.case.loose.of_init = named | (self.case.loose.of_init or set())
         self.case.loose.init_ints |= {prefix + size for size in sizes if size not in signature.declared.names}
-        for label in self.case.choices.unusual.keys() - options - self.case.choices.minor:
-            self.case.guesses.append(Guess(f"`{label}` was taken for {self.case.choices.taken[label]}", is_gap=False))
-        self.case.gaps += [
-            f"`{cls.__name__}.{p.name}` was checked only at its default" for p in parameters if p not in kept
-        ]
+        self.case.loose.of_result.update(sizes if type_.is_self else ())
+        choices = self.case.choices
+        for label in sorted(choices.unusual.keys() - options - choices.minor - choices.fallbacks):
+            self.case.guesses.append(Guess(f"`{label}` was taken for {choices.taken[label]}", is_gap=False))
+        builds |= blanks
+        at_default = [p.name for p in parameters if p not in kept and p.name not in blanks]
+        self.case.gaps += [f"`{cls.__name__}.{name}` was checked only at its default" for name in at_default]
+        choices.of_defaults.update(f"{cls.__name__}.{p.name}" for p in kept if p.default is not p.empty)
         return lambda inputs: construct(cls, **{name: build(inputs) for name, build in builds.items()})
 
-    def _fields_suffice(self, type_: RecordType, names: Namespace) -> bool:
+    def _parameters_to_plan(
+        self, cls: type, init: Signature, names: Namespace
+    ) -> tuple[list[inspect.Parameter], dict[str, Build]]:
+        """And the blanks among the rest, which keep their defaults. Options vary only if that leaves none of those."""
+        parameters = list(init.python.parameters.values())
+        optional = {p.name: p.default for p in parameters if p.default is not p.empty and p.name not in names.named}
+        if self._blanks is None:
+            return [p for p in parameters if p.name not in optional], {}
+        fixed = (n for n, default in optional.items() if not _starts_at_default(init.declared.types[n], default))
+        paths = {name: f"{cls.__name__}.{name}" for name in fixed}
+        blanks = {name: self._plan_blank(path) for name, path in paths.items() if self._blanks.offer(path, is_gap=True)}
+        left_out = optional if len(blanks) < len(paths) else blanks
+        return [p for p in parameters if p.name not in left_out], blanks
+
+    def _fields_suffice(self, type_: RecordType, path: str, names: Namespace) -> bool:
         """Whether every field can be built from its annotation with no guess."""
-        trial = self._trial()
-        try:
-            trial._plan_fields(type_, "trial", names)
-        except CannotBuild:
-            return False
-        case = trial.case
-        return not (case.guesses or case.ints or case.loose.of_init is not None or case.gaps)
+
+        def suffice(trial: InstancePlanner) -> bool:
+            trial._plan_fields(type_, path, names)
+            case = trial.case
+            return not (case.guesses or case.ints or case.loose.of_init is not None or case.gaps)
+
+        return self._try(("fields", type_.cls, path), suffice)
+
+    def _can_plan(self, type_: Type, path: str, names: Namespace) -> bool:
+        return self._try((type_, path), lambda trial: bool(trial.plan(type_, path, names)))
+
+    def _try(self, question: tuple[Any, ...], ask: Callable[["InstancePlanner"], bool]) -> bool:
+        answers, question = self._blanks.trials if self._blanks else {}, (*question, *self._records)
+        if question not in answers:
+            try:
+                answers[question] = ask(self._trial())
+            except (CannotBuild, KeyError):  # a subclass may have dtype variables of its own
+                answers[question] = False
+        return answers[question]
+
+
+def _starts_at_default(type_: Type, default: Any) -> bool:
+    """Whether every value of a type can be planned, and the first case has the default."""
+    if isinstance(type_, UnionType):
+        first, *others = type_.options
+        return first == FLOAT and type(default) is float and all(isinstance(o, ArrayType) for o in others)
+    return (type_ == FLOAT and type(default) is float) or (isinstance(type_, ChoiceType) and default in type_.values)
 
 
 def is_key(signature: Signature, name: str) -> bool:

@@ -16,18 +16,29 @@ def replan(attempts: Attempts, reach: Reach, decorators: Decorators) -> Case | N
     if case.is_bare and case.traced:
         return numbers.trace_a_float(attempts)
     failure, fault = outcome.failure, outcome.fault
+    if outcome.is_sampled:
+        return _resample(attempts)
     if (held := holding.hold(case, outcome, reach)) is not None:
         return held
     if failure and case.has_validators and not case.validates:
         return dataclasses.replace(case, validates=True)
-    if failure and not failure.error.needs_values and (tied := loose.join_namesakes(case) or loose.tie(case, failure)):
-        return tied
+    if failure and not failure.error.needs_values and (agreeing := loose.make_agree(case, failure)):
+        return agreeing
     return (
         numbers.renumber([attempt for attempt in attempts if attempt.case.is_bare == case.is_bare])
         or numbers.trace_a_float(attempts)
         or _undecorate(attempts, decorators)
         or (holding.release(case, fault) if fault else None)
     )
+
+
+def _resample(attempts: Attempts) -> Case | None:
+    """Once more with other numbers, if those may be why nothing passed."""
+    case, outcome = attempts[-1]
+    needs_values = outcome.failure is not None and outcome.failure.error.needs_values
+    if outcome.passed or needs_values or len(attempts) > 1 or not case.guessed_numbers:
+        return None
+    return dataclasses.replace(case, is_pinned=True, numbers=numbers.values_for_numbers(case)[2])
 
 
 def _undecorate(attempts: Attempts, decorators: Decorators) -> Case | None:

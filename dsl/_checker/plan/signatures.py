@@ -1,30 +1,38 @@
 """Planning a case of a signature: one choice of each dtype, variadic rank, list length and option."""
 
-import dataclasses
+import collections.abc
+import contextlib
 import itertools
 import re
 import types
 import typing
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from types import CodeType
 from typing import Any
 
-from dsl._checker.case import Build, CannotBuild, Case, Extent
-from dsl._checker.plan.arrays import LENGTH, NO_DEFAULT, ON_THE_HOST, as_weak_int, on_the_host, size_of
+import jax.numpy as jnp
+
+from dsl._checker.case import Build, CannotBuild, Case
+from dsl._checker.plan.arrays import NO_DEFAULT, as_weak_int, size_of
+from dsl._checker.plan.blanks import Blanks, LeftBlank
 from dsl._checker.plan.classes import (
     has_python_init,
     is_abstract,
     overriding_subclass,
 )
-from dsl._checker.plan.instances import InstancePlanner, is_key
+from dsl._checker.plan.containers import ContainerPlanner
+from dsl._checker.plan.instances import is_key
+from dsl._checker.plan.namesakes import type_of_namesakes
 from dsl._checker.plan.numbers import values_for_numbers
 from dsl._checker.plan.unknowns import built_once, plan_like
 from dsl._compat.bytecode import assertions, steps_of
 from dsl._core.records import is_named_tuple
+from dsl._core.sizes import is_symbolic
 from dsl._signatures.arrays import foreign_class
 from dsl._signatures.attributes import has_annotated_state
+from dsl._signatures.decorators import decorators_of
 from dsl._signatures.namespace import Namespace
-from dsl._signatures.reading import Declared, holds_arrays, is_static
+from dsl._signatures.reading import Declared, deep_parts, holds_arrays, is_static, read_record, read_type
 from dsl._signatures.signature import RESULT, Signature
 from dsl._signatures.types import (
     DTYPE,
@@ -50,20 +58,24 @@ from typeclasses._elements import element_of
 
 RANKS = (1, 0, 2)
 HIGHER_RANKS = (3, 4, 5)
-LENGTHS = (2, 1, 3)
 _KEY = ArrayType("jax", (), category="Key", category_dtypes=("prng_key",))
-_WORDS = 6
+_ANY_ARRAY = read_type(jnp.ndarray, {})
 
 
-class Planner(InstancePlanner):
+class Planner(ContainerPlanner):
     def __init__(
-        self, picks: tuple[int, ...], ranks: Sequence[int], groups: bool = False, read: Collection[str] | None = None
+        self,
+        picks: tuple[int, ...],
+        ranks: Sequence[int],
+        groups: bool = False,
+        read: Collection[str] | None = None,
+        blanks: Blanks | None = None,
     ) -> None:
         """With `groups`, like fields of like records deep in a model take their options together.
 
-        `read` has every name in the code that the function may run.
+        `read` has every name in the code that the function may run. With `blanks`, planning may raise `LeftBlank`.
         """
-        super().__init__(picks, ranks, groups)
+        super().__init__(picks, ranks, groups, blanks)
         self._read = read
         self._divisors: frozenset[str] = frozenset()
         self._sized_paths: set[str] = set()
@@ -71,9 +83,11 @@ class Planner(InstancePlanner):
     def varied(self, apart: dict[str, int]) -> Case:
         """The case that was planned, with some extents apart."""
         assert self._signature is not None
-        planner = Planner((), self._ranks, self._groups, self._read)
-        planner._preset, planner.case.choices.apart = self.picked, apart
-        return planner.plan_signature(self._signature)
+        while True:
+            with contextlib.suppress(LeftBlank):
+                planner = Planner((), self._ranks, self._groups, self._read, self._blanks)
+                planner._preset, planner.case.choices.apart = self.picked, apart
+                return planner.plan_signature(self._signature)
 
     def plan_signature(self, signature: Signature) -> Case:
         self._sized_paths = set(signature.computed)
@@ -83,10 +97,12 @@ class Planner(InstancePlanner):
         self.case.arguments = self._plan_parameters(signature, signature.namespace, "")
         self._assume_callables_fit()
         self.case.loose.shared = (self.case.loose.of_init or set()).intersection(signature.declared.names)
+        self.case.loose.of_result &= self.case.loose.shared
         for name in self._sized_paths & self.case.names.keys():
             raise CannotBuild(f"the size `{signature.computed[name]}` is no `int` field; give that axis a name")
-        for _, unresolved in signature.declared.unresolved:
-            self.case.gaps.append(f"an annotation cannot be evaluated ({unresolved.unresolved})")
+        for name, unresolved in signature.declared.unresolved:
+            if not (self._blanks and self._blanks.leaves(name)):
+                self.case.gaps.append(f"an annotation cannot be evaluated ({unresolved.unresolved})")
         self.case.numbers = values_for_numbers(self.case)[0]
         if names := dict.fromkeys(name.rpartition(".")[2] for name in self.case.numbers):
             self.case.assumed.append(f"operators accept the value of {', '.join(names)}")
@@ -111,12 +127,30 @@ class Planner(InstancePlanner):
                 continue
             if parameter.default is None and holds_arrays(type_) and not isinstance(type_, UnionType):
                 type_ = UnionType((type_, NONE))
-            if is_key(signature, name):
-                self.case.gaps.append(f"`{prefix}{name}` was taken for a random key; annotate it as PRNGKeyArray")
-                type_ = _KEY
-            builds[name] = self._plan_entry(signature.declared, name, type_, prefix + name, names, parameter.default)
+            path, is_idle = prefix + name, self._blanks is not None and not prefix and _never_reads(signature, name)
+            if is_idle and self._blanks and self._may_be_blank(signature.declared, name, path, names):
+                self._blanks.offer(path, is_guess=not isinstance(type_, ScalarType | ChoiceType))
+            with self._disregarding(signature, type_) if is_idle else contextlib.nullcontext():
+                if is_key(signature, name):
+                    self.case.gaps.append(f"`{path}` was taken for a random key; annotate it as PRNGKeyArray")
+                    type_ = _KEY
+                builds[name] = self._plan_entry(signature.declared, name, type_, path, names, parameter.default)
         self._assume(signature.declared, names)
         return built_once(signature.declared, builds)
+
+    @contextlib.contextmanager
+    def _disregarding(self, signature: Signature, type_: Type) -> Iterator[None]:
+        """No guess matters about a parameter that the body never reads. Its options do if they bind the result's."""
+        case, first_choice = self.case, len(self.counts)
+        before = [(listed, len(listed)) for listed in (case.guesses, case.gaps, case.assumed)]
+        yield
+        for listed, count in before:
+            del listed[count:]
+        if _names_in(type_).isdisjoint(_names_in(signature.declared.types[RESULT])):
+            for position, label in list(enumerate(self.picked))[first_choice:]:
+                if label not in case.choices.minor:
+                    self.counts[position] = 1
+                    del case.choices.taken[label]
 
     def _plan_entry(self, scope: Declared, name: str, type_: Type, path: str, names: Namespace, default: Any) -> Build:
         if name in scope.int_entries and (name in names.named or path in self._sized_paths or path in self._divisors):
@@ -131,14 +165,55 @@ class Planner(InstancePlanner):
             if isinstance(type_, UnionType) and self.choose(path, ("int", "None"), str, minor=False) == "None":
                 return _constant(None)
             return size_of(size)
+        if self._blanks is None or not self._may_be_blank(scope, name, path, names):
+            return self._plan_value(name, type_, path, names, default)
+        if self._blanks.leaves(path):
+            return self._plan_blank(path)
+        guesses, gaps = len(self.case.guesses), len(self.case.gaps)
+        try:
+            build = self._plan_value(name, type_, path, names, default)
+        except CannotBuild:
+            if not self._blanks.offer(path, is_guess=True):
+                raise
+        else:
+            is_guess, is_gap = len(self.case.guesses) > guesses, len(self.case.gaps) > gaps
+            if not self._blanks.offer(path, is_guess=is_guess, is_gap=is_gap):
+                return build
+        if not self._is_trial:
+            raise LeftBlank
+        del self.case.guesses[guesses:], self.case.gaps[gaps:]
+        return self._plan_blank(path)
+
+    def _may_be_blank(self, scope: Declared, name: str, path: str, names: Namespace) -> bool:
+        """Whether a check of arguments learns nothing from an entry."""
+        type_, computed = scope.types[name], self._signature.computed.values() if self._signature else ()
+        is_named = bool(scope.likes) or any(path in source for source in computed)
+        return not (is_named or holds_arrays(type_)) and names.named.isdisjoint(_names_in(type_))
+
+    def _plan_value(self, name: str, type_: Type, path: str, names: Namespace, default: Any) -> Build:
         try:
             return self.plan(type_, path, names, default)
-        except CannotBuild:
+        except CannotBuild as error:
             if default is NO_DEFAULT:
-                raise
+                return self._plan_guess(name, type_, path, names, error)
             if self._is_plain_jax or not self._records or self._may_be_read(name):
                 self.case.gaps.append(f"`{path}` was checked only at its default")
             return _constant(default)
+
+    def _plan_guess(self, name: str, type_: Type, path: str, names: Namespace, error: CannotBuild) -> Build:
+        """In plain JAX, try something for a value whose annotation says next to nothing, or else raise the error."""
+        if self._blanks is None or self._signature is None or self._is_trial:
+            raise error
+        annotation = type_.annotation if isinstance(type_, OtherType) else None
+        if isinstance(type_, FunctionType) or (typing.get_origin(annotation) or annotation) is collections.abc.Callable:
+            self.case.guess(str(error))
+            return _constant(_FUNCTIONS[self.choose_guess(path, list(_FUNCTIONS), str)])
+        if annotation is not Any:
+            raise error
+        self.case.guess(str(error))
+        likely = type_of_namesakes(self._signature, name)
+        options = [likely, _ANY_ARRAY] if likely and self._can_plan(likely, path, names) else [_ANY_ARRAY]
+        return self.plan(self.choose_guess(path, options, show_type), path, names)
 
     def plan(self, type_: Type, path: str, names: Namespace, default: Any = NO_DEFAULT) -> Build:
         type_, names = names.open(type_)
@@ -168,13 +243,7 @@ class Planner(InstancePlanner):
                 self.case.declare(size)
                 return size_of(size)
             case ScalarType(cls) if cls in (int, float):
-                (self.case.ints if cls is int else self.case.floats)[path] = (
-                    default if type(default) in (int, cls) else None
-                )
-                if cls is float and self._is_traced_by_jit(path):
-                    self.case.jit_floats.append(path)
-                is_int = cls is float and not self._records and self.takes_int_for(path)
-                return lambda inputs: as_weak_int(inputs.numbers[path]) if is_int else inputs.numbers[path]
+                return self._plan_number(cls, path, default, may_be_array=False)
             case ScalarType(cls) if cls is str and default is NO_DEFAULT:
                 self.case.guess(f"the values of `{path}` were guessed; a Literal would name them")
                 return _constant(self.choose(path, self._words() or ["text"], repr, minor=False))
@@ -184,6 +253,8 @@ class Planner(InstancePlanner):
             case _ if foreign := foreign_class(type_):
                 library = f"{foreign.__module__.partition('.')[0]}.{foreign.__name__}"
                 raise CannotBuild(f"`{path}` is a `{library}`, and only JAX is traced; check its calls with `jaxtyped`")
+            case OtherType(collections.abc.Callable):
+                raise CannotBuild(f"`{path}` is a function; give it a default, or check a caller")
             case OtherType(cls, None) if has_python_init(cls) or is_abstract(cls) or has_annotated_state(cls):
                 return self._plan_instance(RecordType(cls), path, names)
             case OtherType(annotation, str(cause)):
@@ -201,6 +272,17 @@ class Planner(InstancePlanner):
                 raise CannotBuild(f"`{path}` is a function; give it a default, or check a caller")
         raise CannotBuild(f"no `{_name_of(type_)}` can be built for `{path}`; give it a default, or check a caller")
 
+    def _plan_number(self, cls: type, path: str, default: Any, *, may_be_array: bool) -> Build:
+        """With `may_be_array`, the annotation admits a scalar array too, so the code is written for either."""
+        (self.case.ints if cls is int else self.case.floats)[path] = default if type(default) in (int, cls) else None
+        if cls is float and self._is_traced_by_jit(path):
+            self.case.jit_floats.append(path)
+        if cls is int and may_be_array:
+            self.case.assumed.append(f"an int for {path}, tried at one value, acts as a scalar array")
+            return lambda inputs: jnp.asarray(n) if is_symbolic(n := inputs.numbers[path]) else n
+        is_int = cls is float and not (self._records or may_be_array) and self.takes_int_for(path)
+        return lambda inputs: as_weak_int(inputs.numbers[path]) if is_int else inputs.numbers[path]
+
     def _is_traced_by_jit(self, path: str) -> bool:
         """A default that is left alone is not, and neither is a static field or a NamedTuple of settings."""
         signature = self._signature
@@ -214,74 +296,34 @@ class Planner(InstancePlanner):
     def _may_be_read(self, field: str) -> bool:
         return self._read is None or any(name in self._read for name in (field, "getattr", "vars"))
 
-    def _words(self) -> list[str]:
-        """The short strings in the function's code: the likely keys of a dict, and values of a `str`."""
-        codes = sorted(self._signature.codes if self._signature else (), key=lambda code: code.co_firstlineno)
-        words = (c for code in codes for c in code.co_consts if isinstance(c, str) and c.isidentifier())
-        return list(dict.fromkeys(words))[:_WORDS]
-
-    def _plan_union(self, union: UnionType, path: str, names: Namespace, default: Any) -> Build:
-        options = list(union.options)
-        arrays = [option for option in options if isinstance(option, ArrayType) and option.kind != "numpy"]
-        if any(array.is_key for array in arrays):  # the raw forms of a key are not data
-            options = [option for option in options if not isinstance(option, ArrayType) or option.is_key]
-        if arrays and (on_host := [o for o in options if isinstance(o, ArrayType) and o.kind == "numpy"]):
-            if all(dataclasses.replace(option, kind="jax") in arrays for option in on_host):  # ArrayLike
-                self.case.assumed.append(f"a NumPy array for {path}, tried at a few sizes, acts as a JAX array")
-            else:
-                self.case.gaps.append(f"`{path}` was not checked as a NumPy array, which cannot be traced")
-            numbers = {o.cls.__name__: o for o in options if isinstance(o, ScalarType) and o.cls in (int, float)}
-            advice = f"`{path}` may be a NumPy array or a number; convert it with `jnp.asarray`"
-            kind = self.choose_alone(f"kind of {path}", {"JAX": None, ON_THE_HOST: on_host[0], **numbers}, advice)
-            if isinstance(kind, ArrayType):
-                return on_the_host(self.plan(arrays[0], path, names))
-            options = [kind] if kind else [option for option in options if option in arrays or option == NONE]
-        buildable = [o for o in dict.fromkeys(options) if o == DTYPE or not isinstance(o, OtherType | FunctionType)]
-        if len(buildable) < len(set(options)):
-            self.case.gaps.append(f"`{path}` was checked only at the options that can be built")
-        ordered: Sequence[Type] = sorted(buildable, key=lambda option: option == NONE) or options
-        is_scalar = all(isinstance(o, ScalarType) or (isinstance(o, ArrayType) and not o.axes) for o in ordered)
-        label = f"each {show_type(union)}" if is_scalar else self._group or path
-        chosen = self.choose(label, ordered, show_type, is_scalar) if ordered[1:] else ordered[0]
-        group, self._group = self._group, f"{self._group or path} as {show_type(chosen)}"
-        try:
-            return self.plan(chosen, path, names, default)
-        finally:
-            self._group = group
-
-    def _plan_collection(self, type_: CollectionType, path: str, names: Namespace, default: Any) -> Build:
-        if not holds_arrays(type_.item):
-            unknown = f"the length of `{path}` is unknown; give it a default, or a tuple type of fixed length"
-            if default is not NO_DEFAULT or type_.kind in ("dict", "pytree"):
-                raise CannotBuild(unknown)
-            self.case.guess(unknown)
-        if type_.kind == "pytree":
-            self.case.guess(f"the structure of `{path}` is unknown")
-            return self.plan(type_.item, path, names)
-        length = self.choose(LENGTH, LENGTHS, str, minor=True)
-        if type_.kind == "dict":
-            self.case.gaps.append(f"the keys of `{path}` are unknown; a TypedDict would name them")
-            keys = self._words() or [f"item{index}" for index in range(length)]
-            items = {key: self.plan(type_.item, f"{path}[{key!r}]", names) for key in keys}
-            return lambda inputs: {key: build(inputs) for key, build in items.items()}
-        is_loose = any(map(has_python_init, self._records))  # an `__init__` may make its lists to match
-        length = self._extent(f"len({path})", Extent(LENGTH, path, length, LENGTHS, is_loose))
-        builds = [
-            self.plan(item, f"{path}[{i}]", names) for i, item in enumerate(names.item_types(type_, length, path))
-        ]
-        container: Any = tuple if type_.kind == "tuple" else list
-        if type_.kind in ("sequence", "iterable"):
-            advice = f"`{path}` may be a tuple; annotate it as a `list`, or convert it"
-            container = self.choose_alone("kind of every sequence", {"list": list, "tuple": tuple}, advice)
-            self.case.assumed += [f"{path} is a list or a tuple"] if type_.kind == "iterable" else []
-        return lambda inputs: container(build(inputs) for build in builds)
-
     def _trial(self) -> "Planner":
-        return Planner((), RANKS)
+        trial = Planner((), RANKS, blanks=self._blanks)
+        trial._is_trial, trial._records = True, list(self._records)
+        return trial
 
 
 def _constant(value: Any) -> Build:
     return lambda inputs: value
+
+
+_FUNCTIONS: dict[str, Any] = {
+    "its first argument": lambda first=0.0, /, *args, **kwargs: first,
+    "a scalar": lambda *args, **kwargs: jnp.zeros(()),
+}
+"""Guesses at a function, by what it returns."""
+
+
+def _never_reads(signature: Signature, name: str) -> bool:
+    code, decorators = signature.body.__code__, decorators_of(signature.function)
+    sees_all = "__class__" in code.co_freevars or not {"locals", "vars", "eval"}.isdisjoint(code.co_names)
+    is_wrapped = decorators.bare is not signature.body or not decorators.only_check
+    return not (sees_all or is_wrapped or any(step[:2] == ("local", name) for step in steps_of(code)))
+
+
+def _names_in(type_: Type) -> set[str]:
+    """The dimensions that a value of a type may bind."""
+    records = (read_record(part.cls) for part in deep_parts([type_]) if isinstance(part, RecordType))
+    return {*dimension_names(type_), *(name for record in records for name in record.linkable)}
 
 
 def _asserted_divisors(code: CodeType) -> frozenset[str]:

@@ -1,41 +1,110 @@
-"""Code that could treat a symbolic size unlike an int without the proof noticing."""
+"""Code that could treat a symbolic size unlike an int without the proof noticing.
 
+Bytecode tells where such code is. It stops a proof only if it runs, and on a value that it could tell apart.
+"""
+
+import contextlib
 import functools
 import itertools
-from collections.abc import Collection, Iterable, Sequence
-from types import CodeType
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
 
+import jax
+
+from dsl._checker.plan.blanks import Blank, Blanks, use
 from dsl._compat.bytecode import Step, steps_of
-from dsl._compat.frames import Site, is_unknown
+from dsl._compat.frames import Site, is_unknown, traceback_entries
+from dsl._compat.stepping import UNKNOWN, first_argument, none_tests, operands, stepping
+from dsl._core.sizes import is_symbolic
+from dsl._core.tensor import TensorBase
 
 _FLOATS = frozenset({"float", "Number", "Real", "floating", "isscalar", "Array", "ndarray", "is_array"})
 _OF_DATACLASSES = ("__init__", "__eq__", "__setattr__", "__delattr__")
 _NUMBERS = frozenset({"int", "float", "Integral", "Number", "Real", "integer"})
 
 
-def blind_spot(
-    codes: Iterable[CodeType], home: str, given_floats: Collection[CodeType] | None
-) -> tuple[str, Site] | None:
+class Spot(NamedTuple):
+    code: CodeType
+    position: int
+    reason: str
+    matters: Callable[[FrameType, int], bool]
+    """Asked just before the step runs."""
+
+
+class Watch:
+    """Listens at the blind spots of one function's traces."""
+
+    def __init__(self) -> None:
+        self._spots: dict[CodeType, dict[int, set[Spot]]] = {}
+        self._met: set[Spot] = set()
+        self.cache_key: object = None
+        """New whenever spots are added, since a trace from JAX's caches runs no code."""
+
+    def add(self, spots: Iterable[Spot]) -> bool:
+        """Gives whether any is new, so that earlier traces tell nothing of it."""
+        new = [spot for spot in spots if spot not in self._spots.get(spot.code, {}).get(spot.position, ())]
+        for spot in new:
+            self._spots.setdefault(spot.code, {}).setdefault(spot.position, set()).add(spot)
+        self.cache_key = object() if new else self.cache_key
+        return bool(new)
+
+    def listening(self) -> contextlib.AbstractContextManager[None]:
+        return stepping(frozenset(self._spots), self._hear)
+
+    def first_met(self, spots: Iterable[Spot]) -> tuple[str, Site] | None:
+        spot = next((spot for spot in spots if spot in self._met), None)
+        return spot and (spot.reason, Site(spot.code, steps_of(spot.code)[spot.position].offset))
+
+    def _hear(self, frame: FrameType, position: int) -> None:
+        for spot in self._spots[frame.f_code].get(position, ()):
+            if spot not in self._met and spot.matters(frame, position):
+                self._met.add(spot)
+
+
+def blind_spots(codes: Iterable[CodeType], home: str, given_floats: Collection[CodeType] | None) -> list[Spot]:
     """`home` is the checked function's file.
 
     If a traced scalar stands for each plain float, `given_floats` is the code that computed with one. Any other code
     of a well-known library tests the types of its own constants.
     """
+    spots: list[Spot] = []
     for code in codes:
         is_users = is_unknown(code.co_filename, home)
-        has_floats = given_floats is not None and (is_users or code in given_floats)
-        if (found := _scan(code, is_users, has_floats)) is not None:
-            return found[0], Site(code, found[1])
-    return None
+        spots += _scan(code, is_users, given_floats is not None and (is_users or code in given_floats))
+    return spots
 
 
-def identity_test(codes: Iterable[CodeType], home: str) -> tuple[str, Site] | None:
-    """An `is` that could pick out one of the functions that a callable's stand-in speaks for."""
+def identity_tests(codes: Iterable[CodeType], home: str) -> Iterator[Spot]:
+    """Each `is` that could pick out one of the functions that a callable's stand-in speaks for."""
     for code in (code for code in codes if is_unknown(code.co_filename, home) and not _is_generated(code)):
-        for before, step in itertools.pairwise(steps_of(code)):
+        for position, (before, step) in enumerate(itertools.pairwise(steps_of(code)), 1):
             if step.kind == "is" and before.kind != "constant":
-                return "`is` may tell one callable from another of its type", Site(code, step.offset)
-    return None
+                yield Spot(code, position, "`is` may tell one callable from another of its type", _always)
+
+
+def tests_of_blanks(codes: Iterable[CodeType], blanks: Blanks) -> Iterator[Spot]:
+    """The uses that a blank cannot notice by itself."""
+    notice = _Noticing(blanks)
+    for code in (code for code in codes if not _is_generated(code)):
+        steps = enumerate(steps_of(code))
+        asks = (i for i, s in steps if s.kind == "is" or (s.kind == "global" and s.argument in ("type", "callable")))
+        yield from (Spot(code, position, "", notice) for position in (*asks, *none_tests(code)))
+
+
+class _Noticing(NamedTuple):
+    blanks: Blanks
+
+    def __call__(self, frame: FrameType, position: int) -> bool:
+        kind = steps_of(frame.f_code)[position].kind
+        asked = [first_argument(frame, position)] if kind == "global" else operands(frame, position, 1 + (kind == "is"))
+        for value in asked:
+            if type(value) is Blank:
+                use(value)
+        if any(value is UNKNOWN for value in asked):
+            self.blanks.use()
+        return False
 
 
 def _is_generated(code: CodeType) -> bool:
@@ -44,31 +113,72 @@ def _is_generated(code: CodeType) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def _scan(code: CodeType, is_users: bool, has_floats: bool) -> tuple[str, int] | None:
-    if _is_generated(code):
-        return None
+def _scan(code: CodeType, is_users: bool, has_floats: bool) -> tuple[Spot, ...]:
+    return () if _is_generated(code) else tuple(Spot(code, *found) for found in _find(code, is_users, has_floats))
+
+
+def _find(code: CodeType, is_users: bool, has_floats: bool) -> Iterator[tuple[int, str, Any]]:
     steps = steps_of(code)
     # A record's check of its fields may pass over a float that is traced: it computes no result.
     tested_types = _FLOATS - {"Array"} if code.co_name == "__post_init__" else _FLOATS
-    for index, (kind, argument, offset, _) in enumerate(steps):
+    for index, (kind, argument, _, _) in enumerate(steps):
         name = argument if kind in ("global", "attribute") else None
-        is_bare_except = kind == "handler" and steps[index + 1].kind == "drop"
-        if is_users and (kind == "except" or is_bare_except or name == "suppress"):
-            return "an `except` may hide what happens at other sizes", offset
+        is_bare_except = kind == "drop" and steps[index - 1].kind == "handler"
+        may_suppress = kind == "WITH_EXCEPT_START" and "suppress" in code.co_names
+        if is_users and (kind == "except" or is_bare_except or may_suppress):
+            yield index, "an `except` may hide what happens at other sizes", _may_catch_our_error
         may_matter = is_users or not _NUMBERS.isdisjoint(code.co_names)
         if (kind, name) == ("global", "type") and may_matter and not _is_harmless_type(code, steps[index + 1 :]):
-            return "`type` would tell a symbolic size from an int; use `isinstance`", offset
+            yield index, "`type` would tell a symbolic size from an int; use `isinstance`", _asks_about_a_symbol
         may_be_data = kind == "is" and ("shape" in code.co_names or steps[index - 1].kind in ("local", "[]"))
         if may_be_data and is_users and not _is_named_object(steps[:index]):
-            return "`is` would tell apart sizes or arrays that a call may share; use `==` for sizes", offset
+            yield index, "`is` would tell apart sizes or arrays that a call may share; use `==` for sizes", _may_be_one
         if is_users and name in ("Tracer", "is_concrete"):
-            return "the code asks whether it is being traced", offset
+            yield index, "the code asks whether it is being traced", _always
         if is_users and name in ("is_symbolic_dim", "is_constant_dim"):
-            return "the code asks whether a size is symbolic", offset
-        is_type_test = name in ("isinstance", "isscalar", "is_array") or kind == "match"
-        if has_floats and is_type_test and not tested_types.isdisjoint(code.co_names):
-            return "a test for a number's type would not take an unknown float for a float", offset
-    return None
+            yield index, "the code asks whether a size is symbolic", _always
+        if has_floats and not tested_types.isdisjoint(code.co_names):
+            reason = "a test for a number's type would not take an unknown float for a float"
+            if name in ("isinstance", "isscalar", "is_array") or kind == "match":
+                yield index, reason, _always if kind == "match" else _asks_about_a_float
+
+
+def _always(frame: FrameType, position: int) -> bool:
+    return True
+
+
+def _may_catch_our_error(frame: FrameType, position: int) -> bool:
+    """A real call would lack the same module, or the same attribute of an ordinary object."""
+    error = sys.exception()
+    if isinstance(error, AttributeError) and error.name is not None:
+        return _is_stand_in(error.obj)
+    is_pythons_own = error is not None and len(traceback_entries(error)) == 1
+    if is_pythons_own and all(step.kind != "attribute" for step in steps_of(frame.f_code)):  # it has only its locals
+        return any(map(_is_stand_in, jax.tree.leaves(list(frame.f_locals.values()))))
+    return not isinstance(error, ImportError | StopIteration)
+
+
+def _asks_about_a_symbol(frame: FrameType, position: int) -> bool:
+    return _is_stand_in(first_argument(frame, position))
+
+
+def _asks_about_a_float(frame: FrameType, position: int) -> bool:
+    value = first_argument(frame, position)
+    return value is UNKNOWN or (issubclass(type(value), jax.core.Tracer) and not value.shape)
+
+
+def _may_be_one(frame: FrameType, position: int) -> bool:
+    """Whether two objects that a trace has apart could be one in a call, or the reverse."""
+    first, second = operands(frame, position, 2)
+    if any(value is UNKNOWN or is_symbolic(value) for value in (first, second)):
+        return True
+    return (first is not second and type(first) is type(second)) or (_is_stand_in(first) and _is_stand_in(second))
+
+
+def _is_stand_in(value: Any) -> bool:
+    """Whether a real call may have a value of another class in its place."""
+    is_ours = str(type(value).__module__).startswith("dsl._checker.")
+    return value is UNKNOWN or is_ours or is_symbolic(value) or issubclass(type(value), jax.core.Tracer | TensorBase)
 
 
 def _is_harmless_type(code: CodeType, after: Sequence[Step]) -> bool:

@@ -27,12 +27,14 @@ class Progress:
 
 
 def call_checked(
-    signature: Signature, built: dict[str, Any], progress: Progress, keywords: Collection[str] = ()
+    signature: Signature, built: dict[str, Any], progress: Progress, keywords: Collection[str] = (), /, **sizes: Any
 ) -> Any:
+    """`sizes` has those that the result is held to, though no argument's annotation gives them."""
     arguments = inspect.BoundArguments(signature.python, dict(built))
     arguments.apply_defaults()
     binder = signature.check_arguments(arguments.arguments)
     binder.unchecked.clear()
+    binder.sizes = sizes | binder.sizes
     given = len(binder.callables)
     progress.has_arguments, state.scope = True, signature.scope(binder)
     hold_to_bounds(signature.name, binder, None, Role.PREMISE)

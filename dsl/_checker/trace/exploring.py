@@ -3,7 +3,8 @@
 import collections
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from types import CodeType
 from typing import Any
 
 import jax
@@ -13,7 +14,7 @@ from dsl._checker.ir.sizing import Sizing
 from dsl._checker.ir.sources import codes_given_numbers, user_codes
 from dsl._checker.outcome import Error, Failure, Kind, Outcome, Proved
 from dsl._checker.report.places import place_of
-from dsl._checker.trace.blind_spots import blind_spot, identity_test
+from dsl._checker.trace.blind_spots import Spot, blind_spots, identity_tests, tests_of_blanks
 from dsl._checker.trace.path import SymbolicPath, TooManyBranches
 from dsl._checker.trace.subject import Subject
 from dsl._checker.trace.tracing import Trace, trace
@@ -26,8 +27,8 @@ from dsl._sizes.solver import Undecided
 from dsl._sizes.space import Space, primes
 
 MAX_PATHS = 64
-_PATHS_WITHOUT_PROOF = 16
-_WITNESSES, _FEW_WITNESSES = 80, 3
+_PATHS_WITHOUT_PROOF, _FEW_PATHS = 16, 4
+_WITNESSES, _FEW_WITNESSES, _LEAST_WITNESSES = 80, 3, 5
 _GENERIC_TRACES = 2
 _INCONCLUSIVE = jax.errors.InconclusiveDimensionOperation
 
@@ -69,9 +70,11 @@ class _Explorer:
 
     def explore(self, assumed: Iterable[Expr]) -> Outcome:
         root, outcome = self._case.space(*_unknown_ints(self._case)).assume(*assumed), self._outcome
+        if self._is_told_by_samples(root):
+            return outcome
         pending: collections.deque[tuple[Space, Sizes]] = collections.deque([(root, {})])
         for count in itertools.count():
-            if not pending or self._is_over:
+            if not pending or self._is_over or (count >= _FEW_PATHS and self._is_spent and outcome.passed):
                 break
             if count == MAX_PATHS or self._is_endless or (outcome.gap and count >= _PATHS_WITHOUT_PROOF):
                 self._give_up(f"more than {MAX_PATHS} paths depend on sizes")
@@ -85,12 +88,37 @@ class _Explorer:
                 pending += self._follow(path) if path else ()
         return outcome
 
+    def _is_told_by_samples(self, root: Space) -> bool:
+        """Where no proof can come of a case, see whether a concrete trace or two say all that there is to say."""
+        subject, case, outcome = self._subject, self._case, self._outcome
+        if subject.seeks_proof or not subject.effort_is_bounded or not (case.guesses or subject.effort >= 1):
+            return False
+        wishes = [dict(zip(root.minimums, primes(), strict=False)), dict.fromkeys(root.minimums, 3)]
+        for sizes in admitted(root, wishes):
+            result = trace(subject, case, sizes)
+            may_refute = all(guess.label for guess in case.guesses)
+            if result.error and (not case.guesses or (result.error.kind is Kind.FAULT and may_refute)):
+                return False
+            if result.error is None:
+                self._record(result, sizes, root)
+                break
+            outcome.failures += [] if outcome.failures else [Failure(result.error, sizes, root)]
+            if result.error.kind is Kind.UNTRACEABLE:
+                break
+        outcome.is_sampled = True
+        return True
+
     @property
     def _is_over(self) -> bool:
         outcome = self._outcome
         needs_numbers = outcome.gap is not None and self._is_only_for_proof
         is_spent = outcome.gap is not None and not self._subject.can_trace_more
         return bool(outcome.fault or outcome.first(Kind.UNTRACEABLE) or needs_numbers or is_spent)
+
+    @property
+    def _is_spent(self) -> bool:
+        """Whether no proof can come of it, and the search for a fault has had its share."""
+        return self._subject.effort >= 1 and not (self._subject.seeks_proof and self._outcome.gap is None)
 
     @property
     def _is_only_for_proof(self) -> bool:
@@ -100,21 +128,15 @@ class _Explorer:
     def _follow(self, path: SymbolicPath) -> list[tuple[Space, Sizes]]:
         """Trace one path, and return the sizes that remain."""
         has_promises = bool(self._subject.signature.promises)
-        result = trace(self._subject, self._case, path, is_whole=self._lints_proofs or has_promises)
+        result, blind_spot = self._trace_watched(path, is_whole=self._lints_proofs or has_promises)
         region, sizes = path.space.assume(*path.branches), path.space.complete(path.sample)
         gap, error = path.gap, result.error
         self._is_endless |= isinstance(result.exception, TooManyBranches)
         self._outcome.deciding_int = self._outcome.deciding_int or path.deciding_int
         if error is None:
             self._outcome.lengths.update(_lengths(result.jaxpr, path) if self._case.sized else ())
-            codes, calls_jax = user_codes(result.jaxpr)
-            reached = (*self._subject.reach.codes, *codes)
-            has_floats = bool(self._case.floats) and not self._case.is_pinned
-            given_floats = codes_given_numbers(result.jaxpr) if has_floats else () if path.has_floats else None
             gap = gap or (None if self._subject.reach.is_whole else ("it reaches too much code to read", None))
-            gap = gap or path.minor_gap or blind_spot(reached, self._subject.code.co_filename, given_floats)
-            if gap is None and self._case.has_stand_ins:
-                gap = identity_test(reached, self._subject.code.co_filename)
+            gap = gap or path.minor_gap or blind_spot
             if gap is None:
                 self._record(result, sizes, region)
                 if self._lints_proofs:
@@ -124,7 +146,7 @@ class _Explorer:
                 if has_promises:
                     sizing = Sizing.symbolic(region, sizes, path.expression)
                     self._outcome.proved.append(Proved(result.jaxpr, sizing, result.declared))
-                self._cross_check(path.sample, region, calls_jax)
+                self._cross_check(path.sample, region, result.calls_jax)
                 return path.others
         elif not (gap and self._is_only_for_proof):
             replay = trace(self._subject, self._case, sizes)
@@ -144,6 +166,34 @@ class _Explorer:
         self._witness(region)
         return path.others
 
+    def _trace_watched(self, path: SymbolicPath, is_whole: bool) -> tuple[Trace, tuple[str, Site] | None]:
+        """Trace a path, again if it ran code whose blind spots nobody listened at. Gives the first that mattered."""
+        subject, case = self._subject, self._case
+        has_floats = bool(case.floats) and not case.is_pinned
+        self._watch(self._spots(subject.reach.codes, () if has_floats else None))
+        if case.has_blanks and subject.blanks is not None:
+            self._watch(tests_of_blanks(subject.reach.codes, subject.blanks))
+        while True:
+            result = trace(subject, case, path, is_whole=is_whole)
+            if result.error is not None:
+                return result, None
+            codes, result.calls_jax = user_codes(result.jaxpr)
+            given_floats = codes_given_numbers(result.jaxpr) if has_floats else () if path.has_floats else None
+            spots = self._spots((*subject.reach.codes, *codes), given_floats)
+            met = subject.watch.first_met(spots)
+            if met or path.gap or not subject.seeks_proof or not self._watch(spots):
+                return result, met
+
+    def _spots(self, codes: Collection[CodeType], given_floats: Collection[CodeType] | None) -> list[Spot]:
+        home = self._subject.code.co_filename
+        of_stand_ins = identity_tests(codes, home) if self._case.has_stand_ins else ()
+        return [*blind_spots(codes, home, given_floats), *of_stand_ins]
+
+    def _watch(self, spots: Iterable[Spot]) -> bool:
+        if is_new := self._subject.watch.add(spots):
+            self._subject.lemmas.clear()
+        return is_new
+
     def _cross_check(self, sample: Sizes, region: Space, calls_jax: bool) -> None:
         """Trace a proved path at concrete sizes, where that can show what the proof cannot."""
         subject, case = self._subject, self._case
@@ -153,15 +203,20 @@ class _Explorer:
         has_values = case.has_unknown_numbers or case.jit_floats or case.choices.varies_one_alone
         has_values = has_values or subject.conversions.modules
         usual = [sample] if least or needs_calls or has_values else []
-        self._try(region, admitted(region, [*usual, *least]), lints=self._lints_proofs and case.has_unknown_numbers)
+        wishes = [*usual, *least][: int(bool(has_values)) if self._is_spent else None]
+        self._try(region, admitted(region, wishes), lints=self._lints_proofs and case.has_unknown_numbers)
 
     def _witness(self, region: Space, is_needed: bool = False) -> None:
         if self._is_only_for_proof:
             return
-        is_full = is_needed or self._case.is_bare or self._subject.has_witnesses_left
-        candidates = witnesses(region, self._subject.reach.constants, self._case.call)
-        found = list(itertools.islice(candidates, _WITNESSES if is_full else _FEW_WITNESSES))
-        self._subject.witnesses += self._try(region, found, self._lints)
+        subject, case = self._subject, self._case
+        is_full = is_needed or (case.is_bare and subject.signature.uses_tensors) or subject.has_witnesses_left
+        # What a guess would excuse is not worth a search.
+        most = _WITNESSES if is_full and not (case.guesses or case.ties) else _FEW_WITNESSES
+        least = 0 if self._outcome.passed and subject.witnesses else 1 if subject.witnesses else _LEAST_WITNESSES
+        candidates = enumerate(itertools.islice(witnesses(region, subject.reach.constants, case.call), most))
+        found = itertools.takewhile(lambda item: item[0] < least or subject.effort < 1, candidates)
+        subject.witnesses += self._try(region, (sizes for _, sizes in found), self._lints)
 
     def _try(self, region: Space, candidates: Iterable[Sizes], lints: bool) -> int:
         """Gives how many were traced."""

@@ -5,7 +5,9 @@ import functools
 from collections.abc import Callable
 from types import CodeType
 
+from dsl._checker.plan.blanks import Blanks
 from dsl._checker.reach import Reach
+from dsl._checker.trace.blind_spots import Watch
 from dsl._checker.trace.conversions import Conversions
 from dsl._checker.trace.lemmas import Lemmas
 from dsl._signatures.decorators import Decorators, decorators_of
@@ -13,6 +15,7 @@ from dsl._signatures.signature import Signature
 
 _WITNESSES = 80
 _EQUATIONS = 1000
+_WORK_WITHOUT_PROOF = 1000
 
 
 @dataclasses.dataclass
@@ -23,6 +26,8 @@ class Subject:
     """False if a call is waiting. Then only errors matter, and traces that the proof can do without are few."""
     lemmas: Lemmas = dataclasses.field(default_factory=Lemmas)
     conversions: Conversions = dataclasses.field(default_factory=Conversions)
+    watch: Watch = dataclasses.field(default_factory=Watch)
+    blanks: Blanks | None = None
     trusts: bool = True
     """Whether trusted functions are taken at their word, and conversions have stand-ins. An export must run both."""
     undo: list[Callable[[], object]] = dataclasses.field(default_factory=list)
@@ -30,7 +35,10 @@ class Subject:
     has_typed_callees: bool = False
     witnesses: int = 0
     equations: int = 0
+    traces: int = 0
     """How much has been traced so far."""
+    seeks_proof: bool = True
+    """False once the case in hand, or an earlier one, is known to leave a gap."""
 
     @functools.cached_property
     def decorators(self) -> Decorators:
@@ -45,6 +53,17 @@ class Subject:
     @property
     def has_witnesses_left(self) -> bool:
         return self.witnesses < _WITNESSES
+
+    @property
+    def effort_is_bounded(self) -> bool:
+        """Existing code is often past proving, and there is much of it."""
+        return self.is_thorough and not self.signature.uses_tensors
+
+    @property
+    def effort(self) -> float:
+        """What has been traced, as a share of what a function in plain JAX gets once it cannot be proved."""
+        work = self.equations + 30 * self.traces  # a trace costs about this many equations by itself
+        return work / _WORK_WITHOUT_PROOF if self.effort_is_bounded else 0
 
     @property
     def can_trace_more(self) -> bool:

@@ -51,6 +51,8 @@ class Trace(Progress):
     declared: list[Declaration] = dataclasses.field(default_factory=list)
     """The jaxpr's first results, if the function has promises."""
     has_indices: bool = False
+    calls_jax: bool = False
+    """Whether the user's code called JAX other than through an operator."""
 
 
 def trace(
@@ -64,6 +66,8 @@ def trace(
     """With `is_whole`, no typed call is taken from a lemma or, at concrete sizes, from JAX's caches."""
     while True:
         result = _trace(subject, case, sizes, is_whole, observer)
+        if subject.blanks is not None:
+            subject.blanks.stop_if_used()
         if not (subject.trusts and subject.conversions.learn(result.exception)):
             return result
         if isinstance(sizes, SymbolicPath):
@@ -77,8 +81,10 @@ def _trace(
     lemmas = None if is_whole or observer or not path else subject.lemmas
     watched = watching(path) if path or active_path() else contextlib.nullcontext()
     # What passed only with stand-ins for conversions must not be served to a trace at concrete sizes.
-    key = 1 + len(subject.conversions.modules) if path else object() if is_whole else 1
-    with checking(key), watched, deadline(), memory_limit(), emptying(subject.reach.caches):
+    key = (len(subject.conversions.modules), subject.watch.cache_key) if path else object() if is_whole else 1
+    listening = subject.watch.listening() if path and not observer else contextlib.nullcontext()
+    subject.traces += 1
+    with checking(key), watched, deadline(), memory_limit(), emptying(subject.reach.caches), listening:
 
         def run(lemmas: Lemmas | None) -> tuple[Trace, list[Any]]:
             attempt = functools.partial(_run, subject, case, sizes, observer, lemmas)
@@ -123,7 +129,8 @@ def _run(
                 with contextlib.suppress(Exception):  # an argument need not be a tree that JAX can read
                     case.labels = case.labels or _labels(built, arrays)
                 with as_if_eager(built) if is_eager else contextlib.nullcontext():
-                    value = call_checked(called, built, result, case.call.keywords if case.call else ())
+                    of_result = {name: sizes[name] for name in case.loose.of_result}
+                    value = call_checked(called, built, result, case.call.keywords if case.call else (), **of_result)
             returned = declared_arrays(signature, built, value) if signature.promises else []
             result.declared = [declaration for declaration, _ in returned]
             leaves = (leaf for leaf in jax.tree.leaves(value) if isinstance(leaf, jax.core.Tracer))

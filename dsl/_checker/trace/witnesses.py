@@ -40,13 +40,14 @@ def witnesses(space: Space, constants: Collection[int], call: Call | None) -> It
     def wishes() -> Iterator[Sizes]:
         yield generic
         yield dict(zip(names, reversed(distinct), strict=True))
-        yield dict(zip(names, distinct[1::2] + distinct[::2], strict=True))
         yield even
         yield from [_free_sizes(space, call)] if call else ()
+        yield from (dict.fromkeys(names, 2 * constant + 1) for constant in near[:2])
+        yield dict.fromkeys(names, 1)
+        yield dict(zip(names, distinct[1::2] + distinct[::2], strict=True))
         for name in names[:_NAMES_IN_TURN]:
             yield from (small | {name: 1}, even | {name: 3}, small | {name: 4 * len(names) + 29})
-        yield from (dict.fromkeys(names, size) for size in (0, 1, 2, 8))
-        yield from (dict.fromkeys(names, 2 * constant + 1) for constant in near[:2])
+        yield from (dict.fromkeys(names, size) for size in (0, 2, 8))
         for size in (constant + step for constant in near for step in (0, 1, -1)):
             yield dict.fromkeys(names, size)
             yield from (small | {name: size} for name in names[:_NAMES_IN_TURN] if size in near or size - 1 in near)
