@@ -1,12 +1,27 @@
-"""Flax's Linen keeps the module in progress in a private stack, and hands each new layer to it."""
+"""Flax's Linen wraps each method, to keep the module in progress in a private stack and hand it each new layer."""
 
+import functools
 import sys
+from collections.abc import Callable
 from typing import Any
 
 
 def is_building_module() -> bool:
     module = sys.modules.get("flax.linen.module")
     return module is not None and module._context.module_stack[-1] is not None
+
+
+def is_method_wrapper(function: Any) -> bool:
+    code = getattr(function, "__code__", None)
+    return hasattr(function, "method_handler_wrapped") and code is not None and code.co_name == "wrapped_module_method"
+
+
+def as_method(function: Callable[..., Any], member: Any) -> Any:
+    """Wrap a function again that was taken out of a module's `member`, along with its other decorators."""
+    if hasattr(function, "method_handler_wrapped"):
+        return function
+    module, inner = sys.modules["flax.linen.module"], functools.wraps(function)(functools.partial(function))
+    return module.wrap_method_once(module.compact(inner) if hasattr(member, "compact") else inner)
 
 
 def is_of_linen(value: Any) -> bool:

@@ -21,6 +21,7 @@ import numpy as np
 
 from dsl._compat.bytecode import dropped_call, kind_at
 from dsl._compat.frames import Owner, library_of, owner_of
+from dsl._compat.ratios import note_product, note_ratio
 
 _Size: Any = type(jax.export.symbolic_shape("n")[0])
 _ALGEBRA_FILES = inspect.getfile(_Size).removesuffix(".py")
@@ -218,9 +219,22 @@ def _division(name: str, reflected: bool) -> Callable[[Any, Any], Any]:
             divisor = _as_size(path, self if reflected else other)
             if divisor is not None and path.decide(divisor, "=="):
                 raise ZeroDivisionError("division by zero")
-        return _NATIVE[name](self, other)
+        result = _NATIVE[name](self, other)
+        if path is not None and "truediv" in name and (whole := _as_size(path, other)) is not None:
+            note_ratio(result, *((whole, self) if reflected else (self, whole)))
+        return result
 
     return divide
+
+
+def _product(name: str) -> Callable[[Any, Any], Any]:
+    def multiply(self: Any, other: Any) -> Any:
+        result = _NATIVE[name](self, other)
+        if isinstance(other, float) and isinstance(result, jax.core.Tracer):
+            note_product(result, self, other)
+        return result
+
+    return multiply
 
 
 def _power(self: Any, exponent: Any, modulo: Any = None) -> Any:
@@ -323,6 +337,7 @@ _WATCHED: dict[str, Any] = {
     **{name: _extreme(name, 1 if "max" in name else -1) for name in ("max", "rmax", "min", "rmin")},
     **{f"__{name}__": _division(f"__{name}__", False) for name in ("floordiv", "mod", "divmod", "truediv")},
     **{f"__r{name}__": _division(f"__r{name}__", True) for name in ("floordiv", "mod", "divmod", "truediv")},
+    **{name: _product(name) for name in ("__mul__", "__rmul__")},
     "__pow__": _power,
     "__rpow__": _exponent,
     "__bool__": _truth,

@@ -86,6 +86,9 @@ class Space:
 
     def declared(self, expr: Expr) -> Expr:
         """An expression without the names that were made for quotients."""
+        if self.multiples and isinstance(expr, tuple) and is_condition(expr):
+            return (expr[0], *map(self.declared, expr[1:]))
+        expr = self._in_signature_names(expr) if self.multiples else expr  # `d`, and not `d // h * h`
         for name, count, (*factors, quotient) in reversed(self.multiples):
             spelled = {quotient: ("//", name, collapse({tuple(factors): count}))}
             expr = substitute(expr, lambda free: spelled.get(free, free))  # noqa: B023

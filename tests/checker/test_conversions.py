@@ -28,12 +28,14 @@ PROVED = {
     "imported": lambda x, d: sqrt(2 / (d + x.shape[0])),
     "numpy": lambda x, d: np.sqrt(d) * np.log(d / 2),
     "builtins": lambda x, d: float(d) / len(x) + jnp.ones(int(d), dtype=float),
+    "ratios": lambda x, d: jnp.ones(int(d * 0.5) + math.ceil(d / 2) + int(np.floor(len(x) / 3)) - len(x) // 3),
     "constant": lambda x, d: float(jnp.sqrt(2.0)) + float(jnp.sqrt(d)),
     "inside JAX": lambda x, d: jax.nn.dot_product_attention(*[x[:, None]] * 3)[:, 0],
     "under a transform": lambda x, d: jax.jit(jax.vmap(lambda row: row / math.sqrt(len(row))))(x),
 }
 NOT_PROVED = {
     "a shape": lambda x, d: jnp.ones(d + int(math.sqrt(d) / 1000)),
+    "a float that is nearly whole": lambda x, d: jnp.ones(max(int(d * 1.00000001), 1)),
     "a branch": lambda x, d: x.T if math.sqrt(d) > 1000 else 1,
     "a root that is not always real": lambda x, d: math.sqrt(1 - d / 1e6),
     "data": lambda x, d: float(x.sum()),
@@ -62,6 +64,10 @@ def test_a_conversion_that_may_go_wrong_is_not_proved(name):
 )
 def test_a_size_outside_the_domain_is_found(factor, size):
     assert error_of(scaled_by(factor)).counterexample["d"] == size
+
+
+def test_a_ratio_is_rounded_as_python_rounds_it():
+    assert error_of(scaled_by(lambda x, d: jnp.ones(2 * math.ceil(d / 2)))).counterexample["d"] % 2 == 1
 
 
 def test_the_float_has_the_dtype_that_it_has_in_a_call():

@@ -1,8 +1,8 @@
-"""`math.sqrt(d)`, `np.log(d)`, `float(d)`, `int(d)` and `len(x)` at symbolic sizes.
+"""`math.sqrt(d)`, `np.log(d)`, `float(d)`, `int(d / 2)` and `len(x)` at symbolic sizes.
 
 These are written in C and insist on a number. Once one has stopped a trace, the module that called it gets stand-ins
-for the later traces. A stand-in gives a size or a traced scalar, so a float that decides a shape or a branch still
-stops the proof. Stand-ins accept more than the originals do, so a proof that used them is also run at concrete sizes.
+for the later traces. A stand-in gives a size or a traced scalar, so an inexact float that decides a shape or a
+branch still stops the proof. Stand-ins accept more than the originals, so such a proof is also run at concrete sizes.
 """
 
 import contextlib
@@ -20,6 +20,7 @@ import numpy as np
 from dsl._checker.case import InitFailed
 from dsl._compat.axes import LAX, constant_like
 from dsl._compat.frames import Owner, owner_of, traceback_entries
+from dsl._compat.ratios import ratio_of
 from dsl._compat.shadowing import shadowing
 from dsl._compat.symbolic import active_path
 from dsl._compat.tracers import constant_in, current_trace, origin_of, trace_of
@@ -28,6 +29,7 @@ from dsl._core.sizes import is_symbolic
 _OF_POSITIVES = {"sqrt": (0,), "log": (0, 1), "log2": (0, 1), "log10": (0, 1), "log1p": (0, -1)}
 """The functions that refuse a negative number, each with the ints at which it raises or gives 0."""
 _TOTAL = ("sin", "cos", "tanh")
+_ROUNDING = ("ceil", "floor")
 _KEEP_POSITIVE = ("add", "mul", "div", "sqrt", "rsqrt", "max", "min")
 _LARGEST_CONSTANT = 64
 
@@ -90,7 +92,31 @@ def _len(sized: Any, /) -> Any:
 
 
 def _int(*args: Any, **kwargs: Any) -> Any:
-    return args[0] if len(args) == 1 and is_symbolic(args[0]) else int(*map(_known, args), **kwargs)
+    if len(args) == 1 and (whole := _rounded(args[0], "trunc")) is not None:
+        return whole
+    return int(*map(_known, args), **kwargs)
+
+
+def _rounded(number: Any, how: str) -> Any:
+    """A size, or a ratio of sizes such as `n / k`, as a size. None for anything else."""
+    if is_symbolic(number):
+        return number
+    if active_path() is None or (ratio := ratio_of(number)) is None or ratio[0] < 0 or ratio[1] < 1:
+        return None
+    numerator, denominator = ratio
+    return (numerator + denominator - 1 if how == "ceil" else numerator) // denominator
+
+
+def _of_rounding(module: ModuleType, name: str) -> Callable[..., Any]:
+    original = getattr(module, name)
+
+    @functools.wraps(original)
+    def compute(*numbers: Any, **options: Any) -> Any:
+        if len(numbers) != 1 or options or (whole := _rounded(numbers[0], name)) is None:
+            return original(*numbers, **options)
+        return whole if module is math or is_symbolic(numbers[0]) else whole * 1.0
+
+    return compute
 
 
 def _float(number: Any = 0.0, /) -> Any:
@@ -182,9 +208,10 @@ class _ModuleWith(ModuleType):
 
 
 _BUILTINS: dict[str, Callable[..., Any]] = {"len": _len, "int": _int, "float": _float}
-_FUNCTIONS = (*_OF_POSITIVES, *_TOTAL, "_const")
+_FUNCTIONS = (*_OF_POSITIVES, *_TOTAL, *_ROUNDING, "_const")
 _STAND_INS: dict[Any, Any] = {LAX: _ModuleWith(LAX, {"_const": constant_like})}
 for _module, _wrap in ((math, _of_math), (np, _of_numpy)):
     _functions = {name: _wrap(name) for name in (*_OF_POSITIVES, *_TOTAL)}
+    _functions |= {name: _of_rounding(_module, name) for name in _ROUNDING}
     _STAND_INS |= {getattr(_module, name): function for name, function in _functions.items()}
     _STAND_INS[_module] = _ModuleWith(_module, _functions)
