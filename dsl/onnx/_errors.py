@@ -18,6 +18,6 @@ def printable(name: str) -> str:
 
 
 def needs_values(what: str) -> NeedsValues:
-    """A model that is called on known inputs catches this, and runs one operator at a time instead."""
+    """A model that is called on known inputs catches this, and cuts its graph at the node that raised it."""
     repair = "call it outside `jit`, or pass a value that is known when the function is traced, such as a Python list"
     return NeedsValues(f"{what}, so it cannot be compiled\n  = {repair}")

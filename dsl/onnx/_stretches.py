@@ -7,7 +7,7 @@ elements of other data, so a new length recompiles only the stretches that see t
 import dataclasses
 import functools
 import pickle
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -15,7 +15,7 @@ import jax
 from dsl._ops import Tensor
 from dsl._ops.host import NeedsValues
 from dsl.onnx._compiling import Frozen, can_freeze, freeze, thaw
-from dsl.onnx._executable import Executable
+from dsl.onnx._executable import Recent
 from dsl.onnx._graph import Graph, Node
 from dsl.onnx._guards import Faults, collecting, enforce, merged
 from dsl.onnx._lowerings.randomness import drawing_by_callback
@@ -23,28 +23,30 @@ from dsl.onnx._stages import computed_options, runs_on_host, stages, static_valu
 from dsl.onnx._values import HOST_ONLY, Value, map_tensors, on_host, tensors_in, to_device
 from dsl.onnx._weights import Weights
 
-KEPT = 32
-"""How many compiled programs a stretch keeps. The one that has gone unused the longest makes way."""
+_BUDGET = 30_000
+"""The nodes in all the programs that a model keeps. Each takes memory, and some of the mappings that Linux allows."""
+_OVERHEAD = 30
+"""What a program costs apart from its nodes, in nodes."""
 Values = dict[str, Value]
-Compiler = Callable[[tuple[Frozen | None, ...], Any, Hashable], Executable]
 
 
 class Staged:
     """A graph as a list of stretches. `constants` are those of its own that no input replaces.
 
-    `static` names the static values that it takes from enclosing graphs.
+    A branch of an `If` has the graph around it as `outer`.
     """
 
-    def __init__(self, graph: Graph, constants: Mapping[str, Tensor], static: Iterable[str] = ()) -> None:
+    def __init__(self, graph: Graph, constants: Mapping[str, Tensor], outer: "Staged | None" = None) -> None:
         self.graph = graph
         known: Values = dict(constants)
         nodes = [node for node in graph.nodes if not _folded(node, known)]
         self.constants = {name: x for name, x in known.items() if can_freeze(x)}
         self._stored = {name: map_tensors(to_device, x) for name, x in known.items() if name not in self.constants}
-        self.static = static_values(nodes, [*self.constants, *static])
-        self.compilers: dict[Hashable, Compiler] = {}
-        """By structure, so that a block which the model repeats is compiled once."""
+        self.static: set[str] = static_values(nodes, {*self.constants, *(graph.free & outer.static if outer else ())})
+        self.by_structure: dict[Hashable, Stretch] = {}
         self._stretches = self.stretches(stages(nodes, self.static), set(graph.outputs))
+        one_call = sum(stretch.cost for stretch in self._stretches)
+        self.programs: Recent = outer.programs if outer else Recent(max(_BUDGET, 2 * one_call))
 
     def stretches(self, groups: Sequence[list[Node]], wanted: set[str]) -> list["Stretch"]:
         found = []
@@ -100,6 +102,7 @@ class Stretch:
         self._options = computed_options(nodes[0], owner.static)
         self._compiles = not runs_on_host(nodes[0], owner.static)
         self._parts: list[Stretch] = []
+        self.cost = len(nodes) + _OVERHEAD
 
     def run(self, values: Values, weights: Weights) -> list["Stretch"]:
         """Add its results to `values`, or else give the shorter stretches that are to run in its place."""
@@ -137,7 +140,7 @@ class Stretch:
     def _branches(self) -> dict[str, Callable[[], Staged]]:
         """Each is planned when it is first taken, since planning computes its constants."""
         return {
-            name: functools.cache(functools.partial(Staged, graph, graph.constants, graph.free & self._owner.static))
+            name: functools.cache(functools.partial(Staged, graph, graph.constants, self._owner))
             for name, graph in self._nodes[0].graphs.items()
         }
 
@@ -147,7 +150,8 @@ class Stretch:
         arguments = [x if key is None else None for x, key in zip(inputs.values(), frozen, strict=True)]
         leaves, structure = jax.tree.flatten(arguments)
         kernels = {place: weights.kernels[id(x)] for place, x in enumerate(leaves) if id(x) in weights.kernels}
-        executable = self._compiler(frozen, structure, (*map(jax.typeof, leaves), *kernels))
+        key = self._twin, frozen, structure, *map(jax.typeof, leaves), *kernels
+        executable = self._owner.programs.get(key, functools.partial(self._trace, frozen, structure), self.cost)
         results, faults = executable(leaves, weights, kernels)
         enforce(faults, lambda: self._interpret(values, weights))
         return [thaw(x.frozen) if isinstance(x, _Known) else x for x in results]
@@ -156,18 +160,14 @@ class Stretch:
         return (name in self._options or (name in self._owner.static and on_host(value))) and can_freeze(value)
 
     @functools.cached_property
-    def _compiler(self) -> Compiler:
-        return self._owner.compilers.setdefault(self._structure(), functools.lru_cache(KEPT)(self._compile))
+    def _twin(self) -> "Stretch":
+        """The first stretch that computes the same, so that a block which the model repeats is compiled once."""
+        return self._owner.by_structure.setdefault(self._structure(), self)
 
-    def _compile(self, frozen: tuple[Frozen | None, ...], structure: Any, _types: Hashable) -> Executable:
-        def stretch(*leaves: Any) -> tuple[list[Any], Faults]:
-            arguments = jax.tree.unflatten(structure, leaves)
-            inputs = (x if key is None else thaw(key) for x, key in zip(arguments, frozen, strict=True))
-            return self._trace(self._owner.constants | dict(zip(self.inputs, inputs, strict=True)))
-
-        return Executable(stretch)
-
-    def _trace(self, scope: Values) -> tuple[list[Any], Faults]:
+    def _trace(self, frozen: tuple[Frozen | None, ...], structure: Any, *leaves: Any) -> tuple[list[Any], Faults]:
+        arguments = jax.tree.unflatten(structure, leaves)
+        inputs = (x if key is None else thaw(key) for x, key in zip(arguments, frozen, strict=True))
+        scope = self._owner.constants | dict(zip(self.inputs, inputs, strict=True))
         with collecting() as faults, drawing_by_callback():
             for position, node in enumerate(self._nodes):
                 try:

@@ -115,13 +115,13 @@ def test_old_programs_are_freed(tmp_path, monkeypatch):
         gc.collect()
         return len(jax.devices()[0].client.live_executables()), sum(type(x) is Executable for x in gc.get_objects())
 
-    monkeypatch.setattr(_stretches, "KEPT", 2)
+    monkeypatch.setattr(_stretches, "_BUDGET", 0)
     model = load(tmp_path, "g (float[n] x) => (int64[1, k] y) { negated = Neg(x)  y = NonZero(negated) }")
-    for length in (1, 2):
+    for length in range(1, 6):
         run(model, {"x": ramp(length)})
     before = live()
 
-    for length in range(3, 7):
+    for length in range(6, 10):
         run(model, {"x": ramp(length)})
 
     assert all(now <= then for now, then in zip(live(), before, strict=True))
