@@ -1,7 +1,7 @@
 """One case of a function: what the planner hands to a trace."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from dsl._sizes.expressions import Expr, names_in, substitute
@@ -205,6 +205,8 @@ class Case:
     """The dimensions of a call that keep their sizes, since an untyped value fixes them."""
     private: tuple[str, ...] = ()
     """The dimensions of a call that keep their sizes, since only a record names them."""
+    axes: tuple[Hashable, ...] = ()
+    """The named axes that its caller maps."""
     validates: bool = False
     is_bare: bool = False
     """Whether the function runs without the decorators that may change its signature."""

@@ -8,6 +8,7 @@ from dsl._checker.case import Case, Sizes
 from dsl._checker.ir.sizing import Sizing
 from dsl._checker.report.diagnostics import Diagnostic, Indices
 from dsl._checker.report.places import place_of
+from dsl._compat.axes import Unbound
 from dsl._compat.frames import Site
 from dsl._sizes.expressions import Expr
 from dsl._sizes.space import Space
@@ -48,6 +49,8 @@ class Error:
     """Whether an `assert` looks at an array that the body computed, and not only at its arguments."""
     needs_where: bool = False
     """Whether it is a `raise` in code on tensors, which states its preconditions in the signature."""
+    unbound: Unbound | None = None
+    """The named axis that a collective missed."""
 
     @property
     def is_of_dtypes(self) -> bool:

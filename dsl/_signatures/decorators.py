@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 
 from dsl._compat.frames import Owner, library_of, owner_of
+from dsl._compat.linen import is_method_wrapper
 
 TRUSTED = "__dsl_trusted__"
 """The attribute of a wrapper whose body no proof enters."""
@@ -28,7 +29,7 @@ def decorators_of(function: Any) -> Decorators:
     def is_described(wrapper: Any) -> bool:
         if is_ours(wrapper) or isinstance(wrapper, jax.custom_vjp | jax.custom_jvp):
             return True
-        outer.append(wrapper)
+        outer.extend(() if is_method_wrapper(wrapper) else [wrapper])
         return False
 
     bare = inspect.unwrap(function, stop=is_described)

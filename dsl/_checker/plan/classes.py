@@ -11,6 +11,8 @@ from dsl._compat.raising import needs_values
 from dsl._core.records import assemble
 
 _STAND_INS = 6
+_MARKS_OF_ABSTRACT = ("_is_protocol", "__abstractvars__", "__abstractclassvars__")
+"""The last two are Equinox's."""
 
 
 def has_python_init(cls: Any) -> bool:
@@ -20,7 +22,7 @@ def has_python_init(cls: Any) -> bool:
 
 
 def is_abstract(cls: Any) -> bool:
-    return inspect.isabstract(cls) or bool(getattr(cls, "_is_protocol", False))
+    return inspect.isabstract(cls) or any(getattr(cls, mark, False) for mark in _MARKS_OF_ABSTRACT)
 
 
 def stand_ins(cls: type, method: str) -> list[type]:
@@ -61,9 +63,12 @@ def instance_of(cls: type, fields: dict[str, Any], validates: bool) -> Any:
     if not validates or not dataclasses.is_dataclass(cls) or not has_validator(cls):
         return instance
     try:
-        if not has_python_init(cls):
+        # A field's type is what its converter gives, so a value of that type must not pass through it again.
+        has_converters = any("converter" in field.metadata for field in dataclasses.fields(cls))
+        if not has_python_init(cls) and (hasattr(cls, "__post_init__") or not has_converters):
             return cls(**{field.name: fields[field.name] for field in dataclasses.fields(cls) if field.init})
-        getattr(instance, "__check_init__", lambda: None)()
+        for base in (base for base in cls.__mro__ if "__check_init__" in vars(base)):  # Equinox runs them all
+            vars(base)["__check_init__"](instance)
     except Exception as error:
         if not needs_values(error):
             raise InitFailed(f"{cls.__name__} raised {type(error).__name__}: {error}") from error

@@ -8,7 +8,7 @@ import typing
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from dsl._checker.case import Build, CannotBuild, Guess
+from dsl._checker.case import Build, CannotBuild, Guess, Inputs
 from dsl._checker.plan.arrays import NO_DEFAULT, admitted_empty
 from dsl._checker.plan.blanks import Blanks
 from dsl._checker.plan.callables import CallablePlanner
@@ -21,7 +21,9 @@ from dsl._checker.plan.classes import (
     stand_ins,
 )
 from dsl._checker.plan.unknowns import built_once
+from dsl._compat.symbolic import active_path
 from dsl._core.records import class_names, field_defaults, is_record_class
+from dsl._core.sizes import surely_equal
 from dsl._signatures.attributes import has_annotated_state
 from dsl._signatures.namespace import Namespace, field_path
 from dsl._signatures.protocols import is_protocol
@@ -148,8 +150,7 @@ class InstancePlanner(CallablePlanner, abc.ABC):
         prefix = "" if type_.is_self else f"{path}."
         if not has_python_init(cls):
             return lambda inputs: construct(cls)
-        function = inspect.unwrap(cls.__init__)  # type: ignore[misc]
-        signature = read_signature(function, local_names=class_names(cls))
+        signature = self._read_init(cls)
         _, *parameters = signature.python.parameters.values()
         signature = dataclasses.replace(signature, python=signature.python.replace(parameters=parameters))
         required = [p for p in parameters if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD]
@@ -166,6 +167,9 @@ class InstancePlanner(CallablePlanner, abc.ABC):
         # An int with no default is taken for a size. One with a default may be anything, so it keeps it.
         sizes = [p.name for p in parameters if p.name in signature.declared.int_entries and p.default is p.empty]
         names = dataclasses.replace(signature.namespace, named=signature.namespace.named.union(sizes), prefix=prefix)
+        alike = self._named_alike(signature) if len(self._records) == 1 else []
+        names = dataclasses.replace(names, named=names.named.union(alike), links={name: name for name in alike})
+        self.case.assumed += [f"{path} was made with {name}={name}" for name in alike if not type_.is_self]
         kept, blanks = self._parameters_to_plan(cls, signature, names)
         signature = dataclasses.replace(signature, python=signature.python.replace(parameters=kept))
         before, options = set(self.case.names), set(self.case.choices.unusual) | self.case.choices.minor
@@ -173,10 +177,10 @@ class InstancePlanner(CallablePlanner, abc.ABC):
             builds = self._plan_parameters(signature, names, f"{cls.__name__}.")
         except CannotBuild as error:
             raise CannotBuild(f"no {cls.__name__} can be built for `{path}`: in `__init__`, {error}") from None
-        named = (set(self.case.names) - before) | {prefix + size for size in sizes}
+        named = (set(self.case.names) - before) | {str(names.resolve(size)) for size in (*sizes, *alike)}
         self.case.loose.of_init = named | (self.case.loose.of_init or set())
         self.case.loose.init_ints |= {prefix + size for size in sizes if size not in signature.declared.names}
-        self.case.loose.of_result.update(sizes if type_.is_self else ())
+        self.case.loose.of_result.update((*sizes, *alike) if type_.is_self else alike)
         choices = self.case.choices
         for label in sorted(choices.unusual.keys() - options - choices.minor - choices.fallbacks):
             self.case.guesses.append(Guess(f"`{label}` was taken for {choices.taken[label]}", is_gap=False))
@@ -184,7 +188,8 @@ class InstancePlanner(CallablePlanner, abc.ABC):
         at_default = [p.name for p in parameters if p not in kept and p.name not in blanks]
         self.case.gaps += [f"`{cls.__name__}.{name}` was checked only at its default" for name in at_default]
         choices.of_defaults.update(f"{cls.__name__}.{p.name}" for p in kept if p.default is not p.empty)
-        return lambda inputs: construct(cls, **{name: build(inputs) for name, build in builds.items()})
+        stored = [name for name in alike if self._signature and name in self._signature.computed]
+        return lambda inputs: _storing(construct(cls, **{n: b(inputs) for n, b in builds.items()}), stored, inputs)
 
     def _parameters_to_plan(
         self, cls: type, init: Signature, names: Namespace
@@ -199,6 +204,15 @@ class InstancePlanner(CallablePlanner, abc.ABC):
         blanks = {name: self._plan_blank(path) for name, path in paths.items() if self._blanks.offer(path, is_gap=True)}
         left_out = optional if len(blanks) < len(paths) else blanks
         return [p for p in parameters if p.name not in left_out], blanks
+
+    def _named_alike(self, init: Signature) -> list[str]:
+        """The ints of an `__init__`, or of a config that it takes, that the function's signature has as dimensions."""
+        configs = (read_record(t.cls) for t in init.declared.types.values() if isinstance(t, RecordType))
+        ints = {name for scope in (init.declared, *configs) for name in scope.int_entries}
+        return [name for name in self._signature.declared.names if name in ints] if self._signature else []
+
+    def _read_init(self, cls: type) -> Signature:
+        return read_signature(inspect.unwrap(cls.__init__), local_names=class_names(cls))  # type: ignore[misc]
 
     def _fields_suffice(self, type_: RecordType, path: str, names: Namespace) -> bool:
         """Whether every field can be built from its annotation with no guess."""
@@ -221,6 +235,14 @@ class InstancePlanner(CallablePlanner, abc.ABC):
             except (CannotBuild, KeyError):  # a subclass may have dtype variables of its own
                 answers[question] = False
         return answers[question]
+
+
+def _storing(instance: Any, names: list[str], inputs: Inputs) -> Any:
+    """`{self.d}` was taken for the `d` of `__init__`. If it is another size, only some calls pass their check."""
+    for name in names:
+        if (path := active_path()) and not surely_equal(getattr(instance, name, -1), inputs.sizes[name]):
+            path.give_up(f"`self.{name}` is not the `{name}` that `__init__` was given; give that axis a name")
+    return instance
 
 
 def _starts_at_default(type_: Type, default: Any) -> bool:

@@ -105,6 +105,8 @@ def are_loose(loose: Loose, names: Collection[str]) -> bool:
 
 
 def advice(case: Case) -> str:
+    if case.axes and len(case.loose.unnamed) == len(case.axes):
+        return "it needs a mapped axis to have some size, which no annotation can say; check its caller"
     if case.loose.unnamed:
         return "it needs sizes to agree that `_`, `...` or a missing shape leaves free; name those axes"
     return "no annotation ties the sizes to those that `__init__` was given; annotate the fields"

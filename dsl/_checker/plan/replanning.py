@@ -4,7 +4,7 @@ import dataclasses
 
 from dsl._checker.case import Case
 from dsl._checker.outcome import Attempts
-from dsl._checker.plan import holding, loose, numbers
+from dsl._checker.plan import holding, loose, mapped, numbers
 from dsl._checker.reach import Reach
 from dsl._signatures.decorators import Decorators
 
@@ -18,6 +18,8 @@ def replan(attempts: Attempts, reach: Reach, decorators: Decorators) -> Case | N
     failure, fault = outcome.failure, outcome.fault
     if outcome.is_sampled:
         return _resample(attempts)
+    if failure and (inside := mapped.map_axis(case, failure)):
+        return inside
     if (held := holding.hold(case, outcome, reach)) is not None:
         return held
     if failure and case.has_validators and not case.validates:

@@ -21,6 +21,7 @@ from dsl._checker.plan.classes import (
     overriding_subclass,
 )
 from dsl._checker.plan.containers import ContainerPlanner
+from dsl._checker.plan.frameworks.planner import FrameworkPlanner
 from dsl._checker.plan.instances import is_key
 from dsl._checker.plan.namesakes import type_of_namesakes
 from dsl._checker.plan.numbers import values_for_numbers
@@ -62,7 +63,7 @@ _KEY = ArrayType("jax", (), category="Key", category_dtypes=("prng_key",))
 _ANY_ARRAY = read_type(jnp.ndarray, {})
 
 
-class Planner(ContainerPlanner):
+class Planner(FrameworkPlanner, ContainerPlanner):
     def __init__(
         self,
         picks: tuple[int, ...],
@@ -98,7 +99,7 @@ class Planner(ContainerPlanner):
         self._assume_callables_fit()
         self.case.loose.shared = (self.case.loose.of_init or set()).intersection(signature.declared.names)
         self.case.loose.of_result &= self.case.loose.shared
-        for name in self._sized_paths & self.case.names.keys():
+        for name in self._sized_paths & self.case.names.keys() - self.case.loose.of_result:
             raise CannotBuild(f"the size `{signature.computed[name]}` is no `int` field; give that axis a name")
         for name, unresolved in signature.declared.unresolved:
             if not (self._blanks and self._blanks.leaves(name)):

@@ -1,7 +1,7 @@
 """Values of which a proof knows only the type: what a callable or a trusted function returns, and `dsl.like`."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -178,13 +178,14 @@ def plan_like(type_: LikeType, path: str, names: Namespace) -> Build:
     return build
 
 
+def once(build: Build) -> Build:
+    """The same value whenever one trace asks for it."""
+    return lambda inputs: (
+        inputs.built[build] if build in inputs.built else inputs.built.setdefault(build, build(inputs))
+    )
+
+
 def built_once(scope: Declared, builds: dict[str, Build]) -> dict[str, Build]:
     """Have `dsl.like` see the very values that the function is given, whose static parts may compare by identity."""
-
-    def once(build: Build) -> Callable[[Inputs], Any]:
-        return lambda inputs: (
-            inputs.built[build] if build in inputs.built else inputs.built.setdefault(build, build(inputs))
-        )
-
     builds |= {name: once(build) for name, build in builds.items() if scope.likes}
     return builds

@@ -12,6 +12,7 @@ from dsl._checker.case import Build, Call, CannotBuild, Case, Inputs
 from dsl._checker.plan.arrays import admitted_empty, size_of
 from dsl._checker.plan.classes import has_validator, instance_of
 from dsl._checker.plan.copies import Copies
+from dsl._checker.plan.frameworks import linen
 from dsl._checker.plan.unknowns import built_once, plan_like
 from dsl._core.records import field_defaults, field_names, is_named_tuple
 from dsl._core.sizes import is_size
@@ -194,6 +195,7 @@ class _Planner:
         return lambda inputs: Tensor(inputs.arrays[index]) if is_tensor else inputs.arrays[index]
 
     def _plan_record(self, type_: RecordType, value: Any, path: str, names: Namespace) -> Build:
+        value = linen.detached(value)
         record, cls, start = read_fields(type_), type(value), len(self._case.arrays)
         if isinstance(value, dict):
             fields = dict(value)

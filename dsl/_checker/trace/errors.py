@@ -10,8 +10,10 @@ import jax
 from dsl._checker.case import Case, InitFailed
 from dsl._checker.outcome import Error, Kind
 from dsl._checker.plan.arrays import LENGTH, ON_THE_HOST
+from dsl._checker.plan.frameworks.errors import kind_of
 from dsl._checker.report.wording import PROMISE, word_exception
 from dsl._compat import raising
+from dsl._compat.axes import unbound_axis
 from dsl._compat.bytecode import assertion_at, kind_at, steps_from
 from dsl._compat.frames import Owner, Site, is_own, is_unknown, owner_of, traceback_entries
 from dsl._signatures.signature import Signature
@@ -50,6 +52,7 @@ def read_error(
         needs_values=needs_values,
         asserts_shapes=asserts_shapes,
         asserts_on_a_result=_has_result(entries[-1].tb_frame, shaped, arrays),
+        unbound=unbound_axis(exception),
         needs_where=kind is Kind.REFUSED and signature.uses_tensors,
     )
 
@@ -60,6 +63,8 @@ def _kind(signature: Signature, case: Case, exception: BaseException, entries: l
     if isinstance(exception, _OF_THE_ENVIRONMENT) or raising.is_about_devices(exception):
         return Kind.UNTRACEABLE
     last = entries[-1]
+    if (of_flax := kind_of(exception, last.tb_frame)) is not None:
+        return of_flax
     raiser, step = _owner(last), kind_at(*_site(last))
     if step != "raise":  # Python's own error
         has_lists = LENGTH in case.choices.taken

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from dsl._checker.case import Case, Inputs, Sizes
 from dsl._checker.ir.sources import indexing_codes
 from dsl._checker.outcome import Declaration, Error
+from dsl._checker.plan.mapped import size_of_axis
 from dsl._checker.plan.unknowns import ASSUMED
 from dsl._checker.trace.calling import Progress, call_checked
 from dsl._checker.trace.deadline import deadline, memory_limit
@@ -146,8 +147,9 @@ def _run(
             for index, (shape, dtype) in enumerate(case.arrays)
         ]
         scalar = jax.ShapeDtypeStruct((), jnp.result_type(float), weak_type=True)
+        axes = [(name, sizes[size_of_axis(name)]) for name in case.axes]
         with flag_on_if_widened():
-            result.jaxpr = jax.make_jaxpr(as_body(run))(arrays, [scalar] * len(floats))
+            result.jaxpr = jax.make_jaxpr(as_body(run), axis_env=axes or None)(arrays, [scalar] * len(floats))
     except (Exception, TooManyBranches) as exception:
         if result.error is None:
             _note(subject, case, result, exception)
