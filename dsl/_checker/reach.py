@@ -1,11 +1,12 @@
 """The code and the values that a function can reach: through its globals, its closure and its arguments' classes."""
 
+import collections
 import contextlib
 import dataclasses
 import functools
 import inspect
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -17,6 +18,7 @@ from dsl._signatures.signature import Signature, nested_codes
 
 _TABLE_ITEMS = 64
 _MOST_CODES = 5000
+_MOST_OBJECTS, _ITEMS_ENTERED = 20_000, 1024
 
 
 @dataclasses.dataclass
@@ -67,6 +69,27 @@ def reach_of(signature: Signature, more: Iterable[Any] = ()) -> Reach:
         members = (member for holder in holders for name, member in _members(holder, home) if name in wanted)
         pending = [member for member in members if id(member) not in seen]
     return reach
+
+
+def contents(values: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+    """Some values and all that they hold, each with the container of its own parts or None."""
+    pending, seen = list(values), set[int]()
+    for value in itertools.islice(pending, _MOST_OBJECTS):  # grows as it is read
+        if id(value) not in seen and not isinstance(value, type | ModuleType):
+            seen.add(id(value))
+            yield value, (parts := _parts_of(value))
+            pending += itertools.islice(parts.values() if isinstance(parts, Mapping) else parts or (), _ITEMS_ENTERED)
+
+
+def _parts_of(value: Any) -> Any:
+    if isinstance(value, dict | list | set | tuple | collections.deque):
+        return value
+    if isinstance(value, CellType):
+        return [value.cell_contents]
+    if type(value).__module__ not in ("threading", "queue", "logging"):  # these have their own locks
+        with contextlib.suppress(AttributeError):
+            return object.__getattribute__(value, "__dict__")  # past a `__getattr__`, which may compute anything
+    return value if isinstance(value, Mapping) else None
 
 
 def _read(function: FunctionType, reach: Reach) -> Iterator[Any]:

@@ -65,7 +65,8 @@ def is_own(filename: str, home: str) -> bool:
     if owner_of(filename) is not Owner.USER or filename.startswith(_GENERATED):
         return False
     package = re.match(r".*-packages[/\\][^/\\]+[/\\]?", home)
-    return not is_installed(filename) or filename.startswith(package[0] if package else _folder(home))
+    is_with_home = is_installed(home) and filename.startswith(package[0] if package else _folder(home))
+    return is_with_home or not is_installed(filename)
 
 
 @functools.lru_cache(maxsize=4096)

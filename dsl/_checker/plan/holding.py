@@ -2,19 +2,16 @@
 
 import dataclasses
 import inspect
-import itertools
-from collections.abc import Iterable, Mapping
-from types import ModuleType
+from collections.abc import Iterable
 from typing import Any
 
 from dsl._checker.case import Case
 from dsl._checker.outcome import Failure, Kind, Outcome
-from dsl._checker.reach import Reach
+from dsl._checker.reach import Reach, contents
 from dsl._sizes.expressions import Expr, names_in
 from dsl._sizes.polynomials import expand
 from dsl._sizes.solver import constants_in
 
-_VALUES_READ = 10_000
 _OF_MAPPED_AXES = {"all_gather", "all_to_all", "axis_size", "psum_scatter", "device_count", "local_device_count"}
 """These bring in a size from outside the call."""
 
@@ -76,19 +73,12 @@ def _names_that_matter(claim: Any) -> set[str]:
 
 
 def _sizes_in(values: Iterable[Any]) -> set[int]:
-    sizes, pending, seen = set[int](), list(values), set[int]()
-    for value in itertools.islice(pending, _VALUES_READ):  # grows as it is read
-        if id(value) in seen or isinstance(value, type | ModuleType):
-            continue
-        seen.add(id(value))
+    sizes = set[int]()
+    for value, _ in contents(values):
         if type(value) is int:
             sizes.add(abs(value))
         elif hasattr(type(value), "shape") and isinstance(value.shape, tuple):
             sizes.update(size for size in value.shape if type(size) is int)
-        elif isinstance(value, Mapping | list | tuple):
-            pending += itertools.islice(value.values() if isinstance(value, Mapping) else value, _VALUES_READ)
-        else:
-            pending += getattr(value, "__dict__", {}).values()
     return sizes
 
 

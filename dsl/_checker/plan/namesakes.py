@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import inspect
+import sys
 from collections.abc import Iterator
 from types import FunctionType
 from typing import Any
@@ -15,11 +16,16 @@ from dsl._signatures.types import OtherType, Type
 
 
 def type_of_namesakes(signature: Signature, name: str) -> Type | None:
-    """The commonest one in the function's class, or else in its module."""
+    """The commonest one in the function's class, or else in its module, or else in what its package exports."""
     names = signature.body.__globals__
+    package = str(names.get("__name__")).partition(".")[0]
+
+    def definitions(names: dict[str, Any]) -> list[Any]:
+        defined = (value for value in names.values() if type(value) is FunctionType or issubclass(type(value), type))
+        return [value for value in defined if str(value.__module__).partition(".")[0] == package]
+
     classes = signature.owner.cls.__mro__ if signature.owner else ()
-    in_module = [value for value in names.values() if type(value) is FunctionType or issubclass(type(value), type)]
-    for holders in (classes, [value for value in in_module if value.__module__ == names.get("__name__")]):
+    for holders in (classes, definitions(names), definitions(getattr(sys.modules.get(package), "__dict__", {}))):
         found = collections.Counter(type_ for holder in holders for type_ in _types_in(holder, name))
         if found:
             return min(found, key=lambda type_: (-found[type_], str(type_)))
@@ -32,4 +38,5 @@ def _types_in(holder: Any, name: str) -> Iterator[Type]:
         if inspect.isfunction(function) and name in function.__annotations__:
             with contextlib.suppress(SignatureError, TypeError):  # a type that cannot be read, or hashed
                 type_ = read_type(function.__annotations__[name], function.__globals__)
-                yield from {type_} - {OtherType(Any)}
+                is_known = not isinstance(type_, OtherType) or isinstance(type_.annotation, type)
+                yield from {type_} - {OtherType(Any)} if is_known else ()

@@ -15,7 +15,8 @@ import jax
 
 from dsl._checker.plan.blanks import Blank, Blanks, use
 from dsl._compat.bytecode import Step, steps_of
-from dsl._compat.frames import Site, is_unknown, traceback_entries
+from dsl._compat.frames import Owner, Site, is_unknown, owner_of, traceback_entries
+from dsl._compat.raising import needs_values
 from dsl._compat.stepping import UNKNOWN, first_argument, none_tests, operands, stepping
 from dsl._core.sizes import is_symbolic
 from dsl._core.tensor import TensorBase
@@ -23,6 +24,7 @@ from dsl._core.tensor import TensorBase
 _FLOATS = frozenset({"float", "Number", "Real", "floating", "isscalar", "Array", "ndarray", "is_array"})
 _OF_DATACLASSES = ("__init__", "__eq__", "__setattr__", "__delattr__")
 _NUMBERS = frozenset({"int", "float", "Integral", "Number", "Real", "integer"})
+_ASKS_IF_TRACED = "the code asks whether it is being traced"
 
 
 class Spot(NamedTuple):
@@ -39,6 +41,7 @@ class Watch:
     def __init__(self) -> None:
         self._spots: dict[CodeType, dict[int, set[Spot]]] = {}
         self._met: set[Spot] = set()
+        self.assumed: list[str] = []
         self.cache_key: object = None
         """New whenever spots are added, since a trace from JAX's caches runs no code."""
 
@@ -59,8 +62,26 @@ class Watch:
 
     def _hear(self, frame: FrameType, position: int) -> None:
         for spot in self._spots[frame.f_code].get(position, ()):
-            if spot not in self._met and spot.matters(frame, position):
+            if spot in self._met or not spot.matters(frame, position):
+                continue
+            if (init := _constructor_around(frame)) is None or not _asks_about_tracing(spot):
                 self._met.add(spot)
+            elif (assumption := f"{init} builds the same from concrete arrays as from traced ones") not in self.assumed:
+                self.assumed.append(assumption)
+
+
+def _asks_about_tracing(spot: Spot) -> bool:
+    error = sys.exception() if spot.matters is _may_catch_our_error else None
+    return spot.reason == _ASKS_IF_TRACED or (error is not None and needs_values(error))
+
+
+def _constructor_around(frame: FrameType | None) -> str | None:
+    """Constructors often check the values that they are given, where they can."""
+    while frame is not None and owner_of(frame.f_code.co_filename) is not Owner.LANGUAGE:
+        if frame.f_code.co_name in ("__init__", "__post_init__"):
+            return frame.f_code.co_qualname.rpartition("<locals>.")[2]
+        frame = frame.f_back
+    return None
 
 
 def blind_spots(codes: Iterable[CodeType], home: str, given_floats: Collection[CodeType] | None) -> list[Spot]:
@@ -134,7 +155,7 @@ def _find(code: CodeType, is_users: bool, has_floats: bool) -> Iterator[tuple[in
         if may_be_data and is_users and not _is_named_object(steps[:index]):
             yield index, "`is` would tell apart sizes or arrays that a call may share; use `==` for sizes", _may_be_one
         if is_users and name in ("Tracer", "is_concrete"):
-            yield index, "the code asks whether it is being traced", _always
+            yield index, _ASKS_IF_TRACED, _always
         if is_users and name in ("is_symbolic_dim", "is_constant_dim"):
             yield index, "the code asks whether a size is symbolic", _always
         if has_floats and not tested_types.isdisjoint(code.co_names):

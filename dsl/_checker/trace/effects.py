@@ -7,18 +7,16 @@ import itertools
 import random
 import threading
 from collections.abc import Callable, Iterator
-from types import CellType, ModuleType
+from types import CellType
 from typing import Any
 
 import numpy as np
 
 from dsl._checker.case import CannotBuild
-from dsl._checker.reach import Reach
+from dsl._checker.reach import Reach, contents
 from dsl._compat.bytecode import writes_outside
 from dsl._compat.linen import is_building_module, is_of_linen
 
-_MOST_OBJECTS = 20_000
-_ITEMS_ENTERED = 256
 _MISSING = object()
 
 
@@ -45,43 +43,27 @@ def snapshot(reach: Reach) -> list[Callable[[], object]]:
     undo: list[Callable[[], object]] = []
     if "random" in reach.names and threading.active_count() == 1:
         undo += functools.partial(random.setstate, random.getstate()), _saved_draws(np.random)
-    pending, seen = [*reach.cells, *reach.values], set[int]()
-    for value in itertools.islice(pending, _MOST_OBJECTS):  # grows as it is read
-        if id(value) in seen or isinstance(value, type | ModuleType):
-            continue
-        seen.add(id(value))
+    for value, parts in contents([*reach.cells, *reach.values]):
         if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
             undo.append(_saved_draws(value))
         elif hasattr(type(value), "__next__") and not {"next", "__next__"}.isdisjoint(reach.names):
             raise CannotBuild(f"it may advance a {type(value).__name__}, which a proof could not put back")
-        elif (parts := _parts_of(value)) is not None:
-            pending += itertools.islice(parts.values() if isinstance(parts, dict) else parts, _ITEMS_ENTERED)
-            undo += [_saved(value if isinstance(value, CellType) else parts)] if may_write else []
+        elif may_write and isinstance(parts, dict | list | set | collections.deque):
+            undo.append(_saved(value if isinstance(value, CellType) else parts))
     return undo + [functools.partial(names.__setitem__, name, names[name]) for names, name in reach.stored_globals]
-
-
-def _parts_of(value: Any) -> Any:
-    if isinstance(value, dict | list | set | tuple | collections.deque):
-        return value
-    if isinstance(value, CellType):
-        return [value.cell_contents]
-    if type(value).__module__ not in ("threading", "queue", "logging"):  # these have their own locks
-        with contextlib.suppress(AttributeError):
-            return object.__getattribute__(value, "__dict__")  # past a `__getattr__`, which may compute anything
-    return None
 
 
 def _saved(holder: Any) -> Callable[[], object]:
     if isinstance(holder, CellType):
         return functools.partial(setattr, holder, "cell_contents", holder.cell_contents)
 
-    def contents() -> list[Any]:
+    def items() -> list[Any]:
         return [*itertools.chain.from_iterable(holder.items())] if isinstance(holder, dict) else [*holder]
 
-    before = contents()
+    before = items()
 
     def restore() -> None:
-        if any(a is not b for a, b in itertools.zip_longest(before, contents(), fillvalue=_MISSING)):
+        if any(a is not b for a, b in itertools.zip_longest(before, items(), fillvalue=_MISSING)):
             holder.clear()
             if isinstance(holder, dict):
                 holder.update(dict(zip(before[::2], before[1::2], strict=True)))
