@@ -106,7 +106,8 @@ def writes_outside(code: CodeType) -> bool:
 
 
 def stored_globals(code: CodeType) -> list[str]:
-    return [i.argval for i in dis.get_instructions(code) if i.opname == "STORE_GLOBAL"]
+    stores = (step for step in steps_of(code) if step.kind == "store")
+    return [step.argument for step in stores if dis.opname[code.co_code[step.offset]] == "STORE_GLOBAL"]
 
 
 def assertions(code: CodeType) -> list[list[Step]]:

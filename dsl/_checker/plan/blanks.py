@@ -44,6 +44,8 @@ class Blanks:
         self._is_stale = False
         self.trials: dict[Any, bool] = {}
         """What trial plans have shown with these blanks. Nested classes would else take exponential time."""
+        self.lookups: dict[Any, Any] = {}
+        """What has been read of classes, which every plan of every case needs again."""
 
     def leaves(self, path: str) -> bool:
         return self._paths.get(path, False)

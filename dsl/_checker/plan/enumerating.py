@@ -2,11 +2,12 @@
 
 import collections
 import contextlib
+import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from dsl._checker.case import Case
+from dsl._checker.case import Case, Choices
 from dsl._checker.outcome import Evidence
 from dsl._checker.plan.arrays import LENGTH
 from dsl._checker.plan.blanks import Blanks, LeftBlank
@@ -25,17 +26,13 @@ def plan_signature(
 ) -> Iterator[Case]:
     """Which case comes next depends on `evidence`, to which the caller adds the outcomes of each."""
     for ranks in (RANKS, HIGHER_RANKS):
-        cases, earlier = cases_of(signature, reach, ranks, blanks), len(evidence.cases)
-        for case in itertools.islice(cases, _MOST_CASES):
+        cases = cases_of(signature, reach, ranks, blanks, functools.partial(_is_worth_varying, evidence))
+        for count, case in enumerate(itertools.islice(cases, _MOST_CASES), 1):
+            yield case
             # Cases that rest on a guess can show little, once one has run.
             is_spent = evidence.effort >= (_EFFORT_ON_GUESSES if case.guesses and evidence.passed else _MOST_EFFORT)
-            most = _FEW_CASES if is_spent else CASES_WITHOUT_PROOF
-            if len(evidence.cases) - earlier >= most and not evidence.may_be_proof:
+            if count >= (_FEW_CASES if is_spent else CASES_WITHOUT_PROOF) and not evidence.may_be_proof:
                 break
-            fitting = next((c.choices.guessed for *_, (c, outcome) in evidence.cases if outcome.passed), None)
-            has_other_guesses = fitting not in (None, case.choices.guessed)
-            if not has_other_guesses and (evidence.may_be_proof or not case.choices.serves_only_a_proof):
-                yield case
         else:
             if next(cases, None) is not None:
                 evidence.gaps.append(f"the signature has more than {_MOST_CASES} combinations of dtypes and options")
@@ -45,10 +42,26 @@ def plan_signature(
         yield from Variations(evidence).cases()
 
 
+def _is_worth_varying(evidence: Evidence, choices: Choices, label: str) -> bool:
+    if label in choices.alone or label in choices.of_defaults:  # a failure with another option would be no fault
+        return evidence.may_be_proof
+    fitting = next((case.choices.guessed for *_, (case, outcome) in evidence.cases if outcome.passed), None)
+    if fitting is None:
+        return not (choices.fallbacks and label in choices.minor) or label.startswith("rank of")
+    return label not in choices.fallbacks and choices.guessed == fitting
+
+
 def cases_of(
-    signature: Signature, reach: Reach, ranks: Sequence[int] = RANKS, blanks: Blanks | None = None
+    signature: Signature,
+    reach: Reach,
+    ranks: Sequence[int] = RANKS,
+    blanks: Blanks | None = None,
+    is_wanted: Callable[[Choices, str], bool] = lambda choices, label: True,
 ) -> Iterator[Case]:
-    """Every case, the usual one first and then those with the fewest unusual choices."""
+    """Every case, the usual one first and then those with the fewest unusual choices.
+
+    `is_wanted` is asked, when its turn has come, about a case that differs from an earlier one at one label.
+    """
 
     def planned(picks: tuple[int, ...], groups: bool) -> Planner:
         while True:
@@ -61,16 +74,18 @@ def cases_of(
     choices = first.case.choices
     options = (count for label, count in zip(first.picked, first.counts, strict=True) if label not in choices.minor)
     groups = math.prod(options) > OPTIONS_APART
-    pending: collections.deque[tuple[int, ...]] = collections.deque([()])
+    pending = collections.deque[tuple[tuple[int, ...], Choices, str]]([((), choices, "")])
     while pending:
-        picks = pending.popleft()
+        picks, parent, varied = pending.popleft()
+        if picks and (parent.varies_one_alone or not is_wanted(parent, varied)):
+            continue
         planner = planned(picks, groups) if picks or groups else first
         choices = planner.case.choices
-        is_mixed = len(choices.unusual) > 1 and choices.varies_one_alone
-        if is_mixed or (LENGTH in choices.unusual and not choices.has_usual_dtypes):  # lengths and dtypes vary in turn
+        if LENGTH in choices.unusual and not choices.has_usual_dtypes:  # lengths and dtypes vary in turn
             continue
         choices.vary = planner.varied
         yield planner.case
-        for position in range(len(picks), len(planner.counts)):
+        for position, label in list(enumerate(planner.picked))[len(picks) :]:
             padded = picks + (0,) * (position - len(picks))
-            pending.extend((*padded, pick) for pick in range(1, planner.counts[position]))
+            if not (choices.unusual and label in choices.alone):
+                pending.extend(((*padded, pick), choices, label) for pick in range(1, planner.counts[position]))

@@ -5,8 +5,8 @@ import dataclasses
 import inspect
 import itertools
 import typing
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
 
 from dsl._checker.case import Build, CannotBuild, Guess, Inputs
 from dsl._checker.plan.arrays import NO_DEFAULT, admitted_empty
@@ -42,7 +42,10 @@ from dsl._signatures.types import (
     UnionType,
 )
 
+Found = TypeVar("Found")
+
 _STAND_INS_TRIED = 3
+_OPTIONALS = "optional arguments of constructors"
 
 
 class InstancePlanner(CallablePlanner, abc.ABC):
@@ -71,6 +74,12 @@ class InstancePlanner(CallablePlanner, abc.ABC):
         assert self._blanks is not None
         self.case.has_blanks, blank = True, self._blanks.make(path)
         return lambda inputs: blank
+
+    def _look_up(self, read: Callable[..., Found], *keys: Hashable) -> Found:
+        known = self._blanks.lookups if self._blanks else {}
+        if (key := (read.__name__, *keys)) not in known:
+            known[key] = read(*keys)
+        return typing.cast(Found, known[key])
 
     def _assume(self, scope: Declared, names: Namespace) -> None:
         for condition in map(names.resolve, scope.conditions):
@@ -110,7 +119,7 @@ class InstancePlanner(CallablePlanner, abc.ABC):
 
     def _plan_stand_in(self, type_: RecordType, path: str, names: Namespace) -> Build:
         method = self._signature.name.rpartition(".")[2] if self._signature and type_.is_self else ""
-        classes = stand_ins(type_.cls, method) if len(self._records) <= 4 else ()
+        classes = self._look_up(stand_ins, type_.cls, method) if len(self._records) <= 4 else ()
         concrete = (dataclasses.replace(type_, cls=cls) for cls in classes)
         buildable = (option for option in concrete if self._can_plan(option, path, names))
         if not (options := list(itertools.islice(buildable, 1 if self._is_trial else _STAND_INS_TRIED))):
@@ -150,7 +159,7 @@ class InstancePlanner(CallablePlanner, abc.ABC):
         prefix = "" if type_.is_self else f"{path}."
         if not has_python_init(cls):
             return lambda inputs: construct(cls)
-        signature = self._read_init(cls)
+        signature = self._look_up(self._read_init, cls)
         _, *parameters = signature.python.parameters.values()
         signature = dataclasses.replace(signature, python=signature.python.replace(parameters=parameters))
         required = [p for p in parameters if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD]
@@ -202,7 +211,14 @@ class InstancePlanner(CallablePlanner, abc.ABC):
         fixed = (n for n, default in optional.items() if not _starts_at_default(init.declared.types[n], default))
         paths = {name: f"{cls.__name__}.{name}" for name in fixed}
         blanks = {name: self._plan_blank(path) for name, path in paths.items() if self._blanks.offer(path, is_gap=True)}
-        left_out = optional if len(blanks) < len(paths) else blanks
+        left_out = set(optional if len(blanks) < len(paths) else blanks)
+        types = init.declared.types
+        absent = (name for name in left_out - blanks.keys() if optional[name] is None)
+        if (data := {name for name in absent if holds_arrays(types[name]) or name in init.declared.int_entries}) and (
+            self.choose_guess(_OPTIONALS, ("left out", "given"), str) == "given"  # it may need one of them
+        ):
+            self.case.guess(f"`{cls.__name__}.{min(data)}` was given, though it is optional")
+            left_out -= data
         return [p for p in parameters if p.name not in left_out], blanks
 
     def _named_alike(self, init: Signature) -> list[str]:

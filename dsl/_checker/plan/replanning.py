@@ -3,7 +3,7 @@
 import dataclasses
 
 from dsl._checker.case import Case
-from dsl._checker.outcome import Attempts
+from dsl._checker.outcome import Attempts, Kind
 from dsl._checker.plan import holding, loose, mapped, numbers
 from dsl._checker.reach import Reach
 from dsl._signatures.decorators import Decorators
@@ -16,10 +16,10 @@ def replan(attempts: Attempts, reach: Reach, decorators: Decorators) -> Case | N
     if case.is_bare and case.traced:
         return numbers.trace_a_float(attempts)
     failure, fault = outcome.failure, outcome.fault
-    if outcome.is_sampled:
-        return _resample(attempts)
     if failure and (inside := mapped.map_axis(case, failure)):
         return inside
+    if outcome.is_sampled:
+        return _resample(attempts) or _undecorate(attempts, decorators)
     if (held := holding.hold(case, outcome, reach)) is not None:
         return held
     if failure and case.has_validators and not case.validates:
@@ -37,8 +37,7 @@ def replan(attempts: Attempts, reach: Reach, decorators: Decorators) -> Case | N
 def _resample(attempts: Attempts) -> Case | None:
     """Once more with other numbers, if those may be why nothing passed."""
     case, outcome = attempts[-1]
-    needs_values = outcome.failure is not None and outcome.failure.error.needs_values
-    if outcome.passed or needs_values or len(attempts) > 1 or not case.guessed_numbers:
+    if outcome.passed or outcome.first(Kind.UNTRACEABLE, Kind.OTHER) or len(attempts) > 1 or not case.guessed_numbers:
         return None
     return dataclasses.replace(case, is_pinned=True, numbers=numbers.values_for_numbers(case)[2])
 

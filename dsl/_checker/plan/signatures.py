@@ -11,6 +11,7 @@ from types import CodeType
 from typing import Any
 
 import jax.numpy as jnp
+import jaxtyping
 
 from dsl._checker.case import Build, CannotBuild, Case
 from dsl._checker.plan.arrays import NO_DEFAULT, as_weak_int, size_of
@@ -108,9 +109,12 @@ class Planner(FrameworkPlanner, ContainerPlanner):
         if names := dict.fromkeys(name.rpartition(".")[2] for name in self.case.numbers):
             self.case.assumed.append(f"operators accept the value of {', '.join(names)}")
         for cls in signature.classes:
-            if overriding := overriding_subclass(cls, self._read or ()):
+            if overriding := self._look_up(self._overriding_subclass, cls):
                 self.case.assumed.append(f"no {cls.__name__} is of a subclass such as {overriding.__name__}")
         return self.case
+
+    def _overriding_subclass(self, cls: type) -> type | None:
+        return overriding_subclass(cls, self._read or ())
 
     def _plan_parameters(self, signature: Signature, names: Namespace, prefix: str) -> dict[str, Build]:
         builds: dict[str, Build] = {}
@@ -133,7 +137,10 @@ class Planner(FrameworkPlanner, ContainerPlanner):
                 self._blanks.offer(path, is_guess=not isinstance(type_, ScalarType | ChoiceType))
             with self._disregarding(signature, type_) if is_idle else contextlib.nullcontext():
                 if is_key(signature, name):
-                    self.case.gaps.append(f"`{path}` was taken for a random key; annotate it as PRNGKeyArray")
+                    if isinstance(type_, ArrayType):
+                        self.case.assumed.append(f"the array {path} is a random key")
+                    else:
+                        self.case.gaps.append(f"`{path}` was taken for a random key; annotate it as PRNGKeyArray")
                     type_ = _KEY
                 builds[name] = self._plan_entry(signature.declared, name, type_, path, names, parameter.default)
         self._assume(signature.declared, names)
@@ -209,7 +216,8 @@ class Planner(FrameworkPlanner, ContainerPlanner):
         if isinstance(type_, FunctionType) or (typing.get_origin(annotation) or annotation) is collections.abc.Callable:
             self.case.guess(str(error))
             return _constant(_FUNCTIONS[self.choose_guess(path, list(_FUNCTIONS), str)])
-        if annotation is not Any:
+        is_unread = isinstance(type_, OtherType) and type_.unresolved is not None
+        if not (annotation is Any or is_unread or annotation is jaxtyping.PyTree):
             raise error
         self.case.guess(str(error))
         likely = type_of_namesakes(self._signature, name)

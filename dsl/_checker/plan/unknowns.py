@@ -20,7 +20,7 @@ from dsl._signatures import likeness
 from dsl._signatures.binding import Binder
 from dsl._signatures.namespace import DTypeVariable, Namespace, field_path
 from dsl._signatures.reading import Declared, read_fields
-from dsl._signatures.types import ArrayType, ChoiceType, LikeType, RecordType, TupleType, Type, UnionType, show_type
+from dsl._signatures.types import FLOAT, INT, ArrayType, ChoiceType, LikeType, RecordType, TupleType, Type, UnionType, show_type
 from dsl._sizes.expressions import evaluate, names_in
 from typeclasses import bool_, c64, f32, i32, u32
 from typeclasses._elements import ELEMENTS
@@ -50,6 +50,10 @@ def value_of(type_: Type, path: str, names: Namespace, binder: Binder, dtypes: S
         case UnionType(options) if keys := [o for o in options if isinstance(o, ArrayType) and o.is_key]:
             if all(isinstance(option, ArrayType) for option in options):  # the others are the raw forms of a key
                 return value_of(keys[0], path, names, binder, dtypes)
+        case UnionType(options) if (scalar := _scalar_among(options)) is not None:
+            if (symbolic := active_path()) is not None:
+                symbolic.give_up(f"`{path}` may be a number, but was taken for an array")
+            return value_of(scalar, path, names, binder, dtypes)
         case ChoiceType((value,)):
             return value
         case RecordType(cls) if is_record_class(cls):
@@ -63,6 +67,13 @@ def value_of(type_: Type, path: str, names: Namespace, binder: Binder, dtypes: S
                     fields[name] = value_of(record.types[name], place, inner, binder, dtypes)
             return assemble(cls, fields)
     raise Undetermined(f"`{path}` is {show_type(type_)}, which is more than one type; give shapes, or use `dsl.like`")
+
+
+def _scalar_among(options: Sequence[Type]) -> Type | None:
+    """The array in a union such as `float | Float[Array, ""]`."""
+    scalars = [option for option in options if isinstance(option, ArrayType) and not option.axes]
+    is_scalar = all(option in scalars or option in (INT, FLOAT) for option in options)
+    return next((option for option in scalars if option.kind != "numpy" and is_scalar), None)
 
 
 def _shape(type_: ArrayType, path: str, names: Namespace, binder: Binder) -> list[Any]:

@@ -105,6 +105,7 @@ def _trace(
         if lemmas and result.error:
             lemmas.clear()  # what is proved of a trace is proved only once all of it has been read
         subject.has_typed_callees |= bool(result.calls)
+        result.assumed += subject.watch.assumed
         return result
 
 
