@@ -98,11 +98,6 @@ class Choices:
         return not self.alone.isdisjoint(self.unusual)
 
     @property
-    def serves_only_a_proof(self) -> bool:
-        """Whether a failure with these choices would be no fault."""
-        return self.varies_one_alone or not self.of_defaults.isdisjoint(self.unusual)
-
-    @property
     def guessed(self) -> dict[str, str]:
         """The guesses that are not the first."""
         return {label: value for label, value in self.unusual.items() if label in self.fallbacks}

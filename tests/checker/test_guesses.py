@@ -1,0 +1,192 @@
+"""A guess counts only if the code uses it, and code that could mislead a proof only if it runs."""
+
+import abc
+import contextlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import pytest
+from jaxtyping import Array, Float, PyTree
+
+import dsl
+from tests.checker.support import error_of, verdict
+
+Vector, Matrix = Float[Array, "n"], Float[Array, "n m"]
+
+
+def test_a_value_that_is_only_passed_on_neither_stops_a_proof_nor_excuses_a_fault():
+    def right(x: Matrix, state, log: Callable, extra: Array | None = None) -> tuple[Vector, Any]:
+        return x.sum(1), state
+
+    def wrong(x: Matrix, state, log: Callable, extra: Array | None = None) -> tuple[Vector, Any]:
+        return x.sum(0), state
+
+    assert (verdict(right), verdict(wrong)) == ("proved", "refuted")
+
+
+@pytest.mark.parametrize(
+    "is_special",
+    [
+        lambda value: value is None,
+        lambda value: True if value is None else False,  # noqa: SIM210
+        lambda value: [value].pop() is None,
+        lambda value: value is ...,
+        lambda value: isinstance(value, str),
+        lambda value: type(value) in [str],
+        lambda value: not callable(value),
+        lambda value: hasattr(value, "items"),
+        lambda value: value in ("flat", "deep"),
+        lambda value: len(jax.tree.leaves(value)) == 5,
+    ],
+)
+def test_any_question_about_an_untyped_value_is_a_use(is_special):
+    def f(x: Vector, value) -> Vector:
+        return x[None] if is_special(value) else x
+
+    assert verdict(f) in ("tested", "skipped")
+
+
+def test_an_untyped_value_is_no_array_for_the_result():
+    def f(x: Vector, value) -> Vector:
+        return value
+
+    def swallows(x: Vector, value) -> Vector:
+        with contextlib.suppress(BaseException):
+            return x + value
+        return x
+
+    assert {verdict(f), verdict(swallows)} <= {"tested", "skipped"}
+
+
+class Cloud(eqx.Module):
+    points: Float[Array, "n 3"]
+    labels: tuple[str, ...] = eqx.field(default_factory=tuple, static=True)
+
+    def norms(self) -> Vector:
+        return (self.points**2).sum(1)
+
+    def wrong(self) -> Vector:
+        return (self.points**2).sum(0)
+
+    def labelled(self) -> Vector:
+        return self.norms()[: len(self.labels)]
+
+
+def test_a_field_counts_only_for_the_methods_that_read_it():
+    assert (verdict(Cloud.norms), verdict(Cloud.wrong)) == ("proved", "refuted")
+    assert verdict(Cloud.labelled) in ("tested", "skipped")
+
+
+class Dense:
+    def __init__(self, d: int, h: int, name=None, scale: float = 1.0, flipped: bool = False):
+        self.w, self.name, self.flipped = jnp.ones((d, h)) * scale, name, flipped
+
+    def apply(self, x: Float[Array, "d"]) -> Float[Array, "h"]:
+        return x @ self.w
+
+    def forgets(self, x: Float[Array, "d"]) -> Float[Array, "h"]:
+        return x * self.w[:, 0]
+
+    def flips(self, x: Float[Array, "d"]) -> Float[Array, "h"]:
+        return x @ (self.w.T if self.flipped else self.w)
+
+    def pairs(self, x: Float[Array, "a b"]) -> Float[Array, "a b"]:
+        return x + x.T * self.w.sum()
+
+
+def test_a_method_is_held_to_the_sizes_and_the_options_of_its_constructor():
+    methods = Dense.apply, Dense.forgets, Dense.flips, Dense.pairs
+
+    assert [verdict(method) for method in methods] == ["proved", "refuted", "tested", "refuted"]
+
+
+class Kernel(abc.ABC):
+    @abc.abstractmethod
+    def __call__(self, x, y): ...
+
+
+class Dot(Kernel):
+    def __call__(self, x, y):
+        return x @ y
+
+
+class Gap(Kernel):
+    def __call__(self, x, y):
+        return jnp.abs(x - y).sum()
+
+
+def test_a_fault_that_stays_under_every_guess_is_refuted():
+    def diagonal(kernel: Kernel, xs: Matrix) -> Vector:
+        return jax.vmap(kernel, 1)(xs, xs)
+
+    def rows(kernel: Kernel, xs: Matrix) -> Float[Array, ""]:
+        return kernel(xs, xs)  # it fits one of the two
+
+    def row_sums(tree: PyTree[Matrix]) -> PyTree[Vector]:
+        return jax.tree.map(lambda leaf: leaf.sum(0), tree)
+
+    def by_key(tree: PyTree[Matrix]) -> Vector:
+        return tree["w"].sum(1)
+
+    assert [verdict(f) for f in (diagonal, rows, row_sums, by_key)] == ["refuted", "tested", "refuted", "tested"]
+
+
+class Weights(NamedTuple):
+    w: Float[Array, "classes features"]
+    b: Float[Array, "classes"]
+
+
+def test_a_record_with_names_of_its_own_is_tied_to_the_function():
+    def right(p: Weights, x: Float[Array, "d"]) -> Float[Array, "_"]:
+        return p.w @ x + p.b
+
+    def wrong(p: Weights, x: Float[Array, "d"]) -> Float[Array, "_"]:
+        return x @ p.w + p.b
+
+    assert verdict(right) == "tested"
+    assert "p.features" in error_of(wrong).message
+
+
+class Positive:
+    def __init__(self, value: Vector):
+        if not isinstance(value, jax.core.Tracer) and value.min() <= 0:
+            raise ValueError("it must be positive")
+        self.value = value
+
+
+def test_a_constructor_may_ask_whether_its_values_are_traced():
+    def f(x: Vector) -> Vector:
+        return Positive(x).value
+
+    report = dsl.check(f)
+
+    assert (report.verdict, report.covers["assumed"]) == (
+        "proved",
+        ["Positive.__init__ builds the same from concrete arrays as from traced ones"],
+    )
+
+
+def test_a_blind_spot_counts_only_where_it_meets_a_size():
+    def described(value, fallback):
+        try:
+            return type(value) in (int,) and value == 40_000
+        except TypeError:
+            return value is fallback
+
+    def of_a_name(x: Vector) -> Vector:
+        return x[None] if described("rows", x) else x
+
+    def of_a_size(x: Vector) -> Vector:
+        return x[None] if described(x.shape[0], x) else x
+
+    def catches(x: Vector) -> Vector:
+        try:
+            return x[: range(x.shape[0]).count(50_000) + x.shape[0]]
+        except TypeError:
+            return x
+
+    assert verdict(of_a_name) == "proved"
+    assert {verdict(of_a_size), verdict(catches)} <= {"tested", "refuted"}
