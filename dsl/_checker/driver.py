@@ -31,6 +31,7 @@ from dsl._checker.trace.refuting import narrowing_assert, refutation, traced_flo
 from dsl._checker.trace.sized_ints import attempt
 from dsl._checker.trace.subject import Subject
 from dsl._checker.trace.tracing import trace
+from dsl._checker.trace.variables import wrong_annotations
 from dsl._checker.verdict import Decision, decide, decide_indices, is_settled, rests_on_a_guess
 from dsl._compat.frames import Site
 from dsl._signatures.signature import Signature
@@ -73,8 +74,11 @@ class Check:
         subject, evidence, body = self.subject, self.evidence, self.subject.signature.body
         promises = Promises(subject, evidence)
         try:
-            if inspect.iscoroutinefunction(body) or inspect.isgeneratorfunction(body):
-                raise CannotBuild("the body of a generator or a coroutine does not run when it is called")
+            if inspect.iscoroutinefunction(body) or inspect.isasyncgenfunction(body):
+                raise CannotBuild("the body of a coroutine does not run when it is called; move its arithmetic out")
+            # A waiting call checks each item instead: a generator's body often reads files, or never ends.
+            if inspect.isgeneratorfunction(body) and not (subject.is_thorough and subject.signature.can_be_drained):
+                raise CannotBuild("a generator is run only if it is an `Iterator` of arrays, and is sent no values")
             if subject.signature.is_trusted:
                 raise CannotBuild(IS_TRUSTED)
             for case in plan():
@@ -142,6 +146,10 @@ class Check:
                     self.evidence.indices.add("unknown")
                     if indexing_codes(item[0], claims_only=True) is not None:
                         self.evidence.gaps.append("cannot read the trace, so as to prove a `dsl.within`")
+        if self.subject.is_thorough and outcome.passed and case.choices.has_usual_dtypes and not case.guesses:
+            for warning, dimensions, is_symbolic in wrong_annotations(self.subject, case):
+                if not (case.loose.has_free_rank or rests_on_a_guess(case, dimensions, is_symbolic, False)):
+                    self._warn(warning, is_symbolic)
         for failure in outcome.failures if self.subject.is_thorough else ():
             if (narrowing := narrowing_assert(case, failure)) is not None:
                 self._warn(narrowing)

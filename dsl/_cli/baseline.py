@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from dsl._checker.report.diagnostics import IS_TRUSTED, Diagnostic, Report
+from dsl._checker.report.diagnostics import NO_FAULT_OF_ITS_OWN, Diagnostic, Report
 from dsl._checker.report.places import Place
 from dsl._checker.report.render import short_path
 from dsl._cli.errors import UsageError
@@ -130,7 +130,7 @@ class Baseline:
             (diagnostic, Fault(file, report.name, diagnostic.code, _source_of(diagnostic)))
             for diagnostic in report.diagnostics
         ]
-        if report.verdict in ("tested", "skipped") and report.reason != IS_TRUSTED:
+        if report.verdict in ("tested", "skipped") and report.reason not in NO_FAULT_OF_ITS_OWN:
             found.append((None, Fault(file, report.name, _NOT_PROVED, "")))
         return found
 

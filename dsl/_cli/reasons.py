@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dsl._checker.report.diagnostics import IS_TRUSTED, Report
+from dsl._checker.report.diagnostics import NO_FAULT_OF_ITS_OWN, Report
 from dsl._checker.report.render import printable
 
 _LEAST_FUNCTIONS, _LEAST_SKIPPED = 10, 3
@@ -42,7 +42,7 @@ _PARTICULARS = re.compile(r"`[^`]*`|'[^']*'|\b\d+\b")
 
 def commonest(reports: Sequence[Report]) -> list[str]:
     """Nothing for a report that is short enough to read."""
-    skipped = [report for report in reports if report.verdict == "skipped" and report.reason != IS_TRUSTED]
+    skipped = [report for report in reports if report.verdict == "skipped" and report.reason not in NO_FAULT_OF_ITS_OWN]
     if len(reports) < _LEAST_FUNCTIONS or len(skipped) < _LEAST_SKIPPED:
         return []
     groups = collections.defaultdict[_Reason, list[str]](list)

@@ -6,11 +6,12 @@ import ast
 import builtins
 import contextlib
 import contextvars
-import functools
-import linecache
 import sys
+import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any
+
+from dsl._core.syntax import syntax_of
 
 _DEFERRED = "__dsl_deferred__"
 """The global in which a module keeps each such name's value, or the error that it gave."""
@@ -37,7 +38,7 @@ class Names(dict[str, Any]):
         known = self._module.get(_DEFERRED, {})
         if name not in known:
             statements = [] if hasattr(builtins, name) else _statements_for(name, self._module)
-            if not statements or (_is_defining.get() and not all(map(_is_harmless, statements))):
+            if not statements or ((is_early := _is_too_early()) and not all(map(_is_harmless, statements))):
                 raise KeyError(name)
             known = self._module.setdefault(_DEFERRED, {})
             known[name] = KeyError(name)  # in case it is defined by itself
@@ -45,7 +46,7 @@ class Names(dict[str, Any]):
                 known[name] = self._run(statements, name)
             except (Exception, SystemExit) as error:
                 known[name] = error.with_traceback(None) if isinstance(error, Exception) else ImportError(name)
-                if _is_defining.get():
+                if is_early:
                     raise known.pop(name) from None
         if isinstance(known[name], Exception):
             raise known[name].with_traceback(None)
@@ -67,22 +68,13 @@ def defining() -> Iterator[None]:
         _is_defining.reset(token)
 
 
-def syntax_of(module: Mapping[str, Any]) -> ast.Module:
-    """A module's source, parsed. It is empty if there is none."""
-    file = module.get("__file__")
-    return _parsed("".join(linecache.getlines(file)) if isinstance(file, str) else "")
-
-
-@functools.lru_cache(maxsize=32)
-def _parsed(source: str) -> ast.Module:
-    try:
-        return ast.parse(source)
-    except (SyntaxError, ValueError):  # the file was edited after it was imported
-        return ast.Module([], [])
+def _is_too_early() -> bool:
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(None))
+    return _is_defining.get() or any(file.startswith("<frozen importlib") for file in files)
 
 
 def _statements_for(name: str, module: Mapping[str, Any]) -> list[ast.stmt]:
-    deferred = [statement for node in syntax_of(module).body for statement in _deferred_in(node)]
+    deferred = [statement for node in syntax_of(module.get("__file__")).body for statement in _deferred_in(node)]
     for wanted in (name, "*"):
         if found := [part for statement in deferred if (part := _binding(wanted, statement))]:
             return found

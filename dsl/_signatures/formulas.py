@@ -47,7 +47,7 @@ def evaluate_formula(formula: str, entries: Mapping[str, Any], size_of: Callable
     values: dict[str, Any] = {}
 
     def paste(braces: re.Match[str]) -> str:
-        value = eval(braces[1], arguments)
+        value = eval(_compiled(braces[1]), arguments)
         if not (is_symbolic(value) or isinstance(value, jax.core.Tracer)):
             return format(value)
         values[name := f"_{len(values)}"] = value
@@ -63,4 +63,4 @@ def evaluate_formula(formula: str, entries: Mapping[str, Any], size_of: Callable
 
 @functools.lru_cache(maxsize=1024)
 def _compiled(source: str) -> types.CodeType:
-    return compile(source, "<shape>", "eval")
+    return compile(source.strip(), __file__, "eval")  # an error in it belongs to the check, and not to the user's body

@@ -18,6 +18,7 @@ from dsl._core.records import DATA_FIELDS, class_names
 from dsl._core.scopes import Names
 from dsl._signatures.binding import Binder, Fault
 from dsl._signatures.formulas import axes_in, with_braces_read
+from dsl._signatures.generators import receives, relayed
 from dsl._signatures.generics import as_inherited, substituted
 from dsl._signatures.kinds import is_kind
 from dsl._signatures.namespace import Namespace
@@ -35,7 +36,6 @@ from dsl._signatures.types import (
     Type,
     VariableType,
     map_parts,
-    parts,
 )
 from dsl._signatures.validating import validate
 from typeclasses import DTypeError, ShapeError, TensorTypeError
@@ -114,11 +114,15 @@ class Signature:
         """Whether the function is written in the language, as against plain JAX."""
         return any(isinstance(p, ArrayType) and p.kind == "tensor" for p in deep_parts(self.declared.types.values()))
 
-    @property
-    def has_own_shapes(self) -> bool:
-        """Whether its annotations have a shape, short of records' fields."""
-        every = (part for type_ in self.declared.types.values() for part in parts(type_))
-        return any(isinstance(part, ArrayType) and part.has_shape for part in every)
+    @functools.cached_property
+    def reads_values(self) -> bool:
+        """Whether a size such as `{len(self.names)}` may depend on more than the types of the arguments."""
+        return bool(self.computed) or self.declared.has_formulas
+
+    @functools.cached_property
+    def may_hold_iterators(self) -> bool:
+        every = deep_parts(self.declared.types.values())
+        return any(isinstance(p, OtherType) or (isinstance(p, CollectionType) and p.kind == "iterable") for p in every)
 
     @functools.cached_property
     def has_bounds(self) -> bool:
@@ -199,11 +203,22 @@ class Signature:
         self._check_output(binder, self.declared.types[RESULT], result, "returns")
 
     @functools.cached_property
+    def can_be_drained(self) -> bool:
+        """Whether it is a generator of arrays that expects nothing to be sent to it."""
+        return self.yielded is not None and inspect.isgeneratorfunction(self.body) and not receives(self.body.__code__)
+
+    @functools.cached_property
     def yielded(self) -> Type | None:
         """The type of the items, if the result is an iterator of arrays."""
         result = self.declared.types[RESULT]
         is_lazy = isinstance(result, CollectionType) and result.kind == "iterable" and holds_arrays(result)
         return typing.cast(CollectionType, result).item if is_lazy else None
+
+    def items_of(self, binder: Binder, result: Any) -> Any:
+        """The result of a call, or if that is a generator of arrays, one that checks each as it passes."""
+        if self.yielded is None or not inspect.isgenerator(result):
+            return result
+        return relayed(result, functools.partial(self.check_item, binder))
 
     def check_item(self, binder: Binder, item: Any) -> Binder:
         """A name that only the result has may be another size in each item."""

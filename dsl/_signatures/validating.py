@@ -4,9 +4,9 @@ import re
 from collections.abc import Container
 
 from dsl._signatures.marks import item_types
-from dsl._signatures.reading import Declared, read_record
+from dsl._signatures.reading import Declared, hides_shapes, read_record
 from dsl._signatures.shapes import SignatureError
-from dsl._signatures.types import CollectionType, OtherType, RecordType, dimension_names, parts
+from dsl._signatures.types import ArrayType, CollectionType, OtherType, RecordType, Type, dimension_names, parts
 
 _REPAIRS = {
     "NameError": "import the name in its module, or define it there",
@@ -14,15 +14,25 @@ _REPAIRS = {
 }
 
 
-def looks_shaped(type_: OtherType) -> bool:
+def _looks_shaped(type_: Type) -> bool:
     """Whether an annotation that cannot be evaluated seems to have a tensor or a shape in it."""
-    return bool(type_.unresolved and re.search(r"Tensor|\[.*,\s*['\"]", str(type_.annotation)))
+    return isinstance(type_, OtherType) and bool(
+        type_.unresolved and re.search(r"Tensor|\[.*,\s*['\"]", str(type_.annotation))
+    )
+
+
+def states_shapes(type_: Type) -> bool:
+    """Whether a shape is written in an annotation itself, be it one that cannot be checked."""
+    return any(
+        part.has_shape if isinstance(part, ArrayType) else hides_shapes(part) or _looks_shaped(part)
+        for part in parts(type_)
+    )
 
 
 def validate(scope: Declared, known: Container[str] = ()) -> None:
     """`known` has the names that a precondition may use, beyond the scope's own."""
     for name, part in scope.unresolved:
-        if looks_shaped(part):
+        if _looks_shaped(part):
             repair = _REPAIRS.get(str(part.unresolved).partition(":")[0], "correct the annotation")
             summary = f"cannot evaluate the annotation of `{name}` in {scope.name}: {part.unresolved}"
             raise SignatureError(summary, repair, code="annotation")

@@ -12,7 +12,6 @@ from dsl._checker.report.places import definition_of
 from dsl._compat.frames import user_frame
 from dsl._core.frames import boundary
 from dsl._core.sizes import describe
-from dsl._signatures.decorators import is_opted_out
 from dsl._signatures.owners import unwrap_member
 from dsl._signatures.shapes import SignatureError
 from dsl._signatures.signature import Signature, display_name
@@ -34,7 +33,10 @@ def check(function: Any, /, *args: Any, **kwargs: Any) -> Report:
     if not (args or kwargs):
         return check_contract(find_contract(function))
     callee = Callee.of("check", function)
-    return check_call(callee.signature, (*callee.args, *args), callee.kwargs | kwargs)
+    args, kwargs, contract = (*callee.args, *args), callee.kwargs | kwargs, find_contract(callee.function)
+    if contract.is_opted_out:
+        return check_contract(contract)
+    return check_call(contract.signature_for(args, kwargs), args, kwargs)
 
 
 def find_contract(member: Any) -> Contract:
@@ -57,7 +59,7 @@ def find_contract(member: Any) -> Contract:
 def check_contract(contract: Contract, ignored: Collection[str] = ()) -> Report:
     function = inspect.unwrap(contract.function)
     file, line, _ = definition_of(function.__code__)
-    if reason := contract.skipped or (IS_OPTED_OUT if is_opted_out(contract.outermost) else None):
+    if reason := contract.skipped or (IS_OPTED_OUT if contract.is_opted_out else None):
         return Report(display_name(function), file, line, "skipped", reason)
     try:
         return _joined([check_signature(signature, ignored) for signature in contract.variants()])

@@ -126,6 +126,7 @@ def compile_typed(checked: Callable[..., Any], donate: str | Sequence[str]) -> C
         return tensor
 
     setattr(call, DONATED, compiled.donated)
+    getattr(checked, ATTRIBUTE).compiled = call
     return call
 
 

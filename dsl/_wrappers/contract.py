@@ -1,5 +1,6 @@
 """What `@typed` keeps for a function: what it needs to read the signature."""
 
+import contextlib
 import copy
 import dataclasses
 import inspect
@@ -10,10 +11,11 @@ from typing import Any
 
 from dsl._core.proof import state
 from dsl._signatures.attributes import has_annotated_state
-from dsl._signatures.decorators import is_ours
+from dsl._signatures.decorators import is_opted_out, is_ours
 from dsl._signatures.owners import Owner, find_owner
 from dsl._signatures.promises import Promise
 from dsl._signatures.signature import Signature, read_signature
+from dsl._signatures.validating import states_shapes
 from dsl._signatures.variants import constructor_of, overloads_of
 
 ATTRIBUTE = "__dsl_contract__"
@@ -47,18 +49,22 @@ class Contract:
         """Whether `self` has leaves that cannot be traced, as an Equinox module with an activation does."""
         self.wrapper: Any = None
         """What `typed` made of the function."""
+        self.compiled: Any = None
+        """What `jit` made of that."""
         self.skipped: str | None = None
         """Why it cannot be checked, if it stands for a `def` that nothing can call."""
         self._outer: Any = function
         self._receiver: type | None = None
         self._signature: Signature | None = None
+        self._overloads: list[Signature] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_signature": None}
+        return vars(self) | {"_signature": None, "_overloads": None, "compiled": None}
 
     @property
-    def outermost(self) -> Any:
-        return self.wrapper if self._outer is self.function and self.wrapper else self._outer
+    def is_opted_out(self) -> bool:
+        """Whether `typing.no_type_check` is among the decorators, inside ours or around them."""
+        return any(map(is_opted_out, filter(None, (self._outer, self.wrapper, self.compiled))))
 
     def called_as(self, outer: Any, receiver: Any) -> "Contract":
         """The contract of the object that users call: under more decorators, or as the method of a subclass."""
@@ -66,7 +72,7 @@ class Contract:
         called._outer = self.function if outer is self.wrapper else outer  # a check does what `typed` does
         called._receiver = None if receiver is None else receiver if isinstance(receiver, type) else type(receiver)
         if called._outer is not self._outer or called._receiver is not self._receiver:
-            called._signature = None
+            called._signature = called._overloads = None
         return called
 
     def signature(self, first_argument: Any = None) -> Signature:
@@ -74,6 +80,21 @@ class Contract:
         if self._signature is None:
             self._signature = self._read(self._owner(first_argument))
         return self._signature
+
+    def signature_for(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Signature:
+        """The first overload that takes a call. Without one, the function's own shapes decide, if it has any."""
+        signature = self.signature(args[0] if args else None)
+        if self._overloads is None:
+            self._overloads = self._read_overloads(signature.owner)
+        if not self._overloads:
+            return signature
+        fitting = []
+        for overload in self._overloads:
+            with contextlib.suppress(TypeError):
+                if overload.admits(overload.arguments(args, kwargs)):
+                    return overload
+                fitting.append(overload)
+        return signature if not fitting or any(map(states_shapes, signature.declared.types.values())) else fitting[0]
 
     def variants(self) -> list[Signature]:
         """The signatures to prove, when no call is given."""
@@ -83,14 +104,14 @@ class Contract:
             return [dataclasses.replace(self._read(owner, constructor), is_constructor=True)]
         if owner and has_annotated_state(owner.cls):
             signature = self._read(owner := owner._replace(reads_fields=True))
-        return self.overloads(owner) or [signature]
+        return self._read_overloads(owner) or [signature]
 
-    def overloads(self, owner: Owner | None) -> list[Signature]:
+    def _read_overloads(self, owner: Owner | None) -> list[Signature]:
         """They count only if they have shapes."""
         found: list[Signature] = []
         for python in overloads_of(inspect.unwrap(self.function)):
             found.append(dataclasses.replace(self._read(owner, python), earlier=tuple(found)))
-        return found if any(overload.has_own_shapes for overload in found) else []
+        return found if any(states_shapes(t) for overload in found for t in overload.declared.types.values()) else []
 
     def _owner(self, first_argument: Any) -> Owner | None:
         owner = find_owner(self.function, self._receiver or first_argument)

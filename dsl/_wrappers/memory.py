@@ -2,6 +2,7 @@
 
 import types
 import weakref
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
@@ -13,6 +14,7 @@ CALLS_KEPT = 256
 
 _flatten = jax.tree_util.default_registry.flatten
 _BY_VALUE = frozenset({int, bool, str})
+_VIEWS = frozenset(map(type, ({}.keys(), {}.values(), {}.items())))
 _BY_CLASS = frozenset({float, complex})
 
 
@@ -24,10 +26,18 @@ def remember(calls: dict[Any, V], key: Any, value: V) -> V:
     return value
 
 
-def types_of(value: Any) -> tuple[Any, ...] | None:
-    """All that a check can see of a value, as a key, or None if there is an object in it that a key cannot capture."""
+def is_iterator(node: Any) -> bool:
+    """JAX warns of one in a tree, unless it is told that it is a leaf."""
+    return hasattr(node, "__next__") or type(node) in _VIEWS
+
+
+def types_of(value: Any, is_leaf: Callable[[Any], bool] | None = is_iterator) -> tuple[Any, ...] | None:
+    """All that a check can see of a value, as a key, or None if there is an object in it that a key cannot capture.
+
+    It is quicker without `is_leaf`, which only a value that may hold an iterator needs.
+    """
     try:
-        leaves, tree = _flatten(value)
+        leaves, tree = _flatten(value, is_leaf)
     except (TypeError, ValueError):  # a dict whose keys have no order
         return None
     key: list[Any] = [tree]

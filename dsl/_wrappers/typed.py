@@ -29,7 +29,7 @@ from dsl._signatures.signature import RESULT, Signature, read_signature
 from dsl._signatures.types import ArrayType
 from dsl._wrappers.contract import ATTRIBUTE, Contract, is_enclosed, local_names
 from dsl._wrappers.families import Families, as_error
-from dsl._wrappers.memory import is_safe_to_keep, remember, types_of
+from dsl._wrappers.memory import is_iterator, is_safe_to_keep, remember, types_of
 from dsl._wrappers.pickling import picklable
 from typeclasses import DTypeError, ShapeError
 
@@ -114,17 +114,23 @@ class _Calls:
         self._contract, self._proves, self._level = contract, proves, check_level()
         self._is_lasting = state.scope is None  # a function made inside a trace may close over that trace's values
         self._families = Families() if proves and self._level == "full" else None
-        self._passed: dict[Any, tuple[dict[str, Any], Any]] = {}
-        """From the types of a call to its sizes and its result's types."""
+        self._is_leaf: Callable[[Any], bool] | None = is_iterator
+        self._is_opted_out: bool | None = None
+        self._passed: dict[Any, tuple[Signature, dict[str, Any], Any]] = {}
+        """From the types of a call to its overload, its sizes and its result's types."""
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_passed": {}}
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._is_opted_out is None:  # `no_type_check` may come after `typed`
+            self._is_opted_out = self._contract.is_opted_out
+        if self._is_opted_out or (self._level == "off" and not state.checking):
+            return self._contract.function(*args, **kwargs)
         if not state.checking:
-            return self._contract.function(*args, **kwargs) if self._level == "off" else self._run_real(args, kwargs)
+            return self._run_real(args, kwargs)
         # In a caller's proof the body is traced in line, at the caller's sizes.
-        signature = self._contract.signature(args[0] if args else None)
+        signature = self._contract.signature_for(args, kwargs)
         if signature.is_trusted and state.trusts:
             return _declared_result(signature, args, kwargs)
         if self._proves and state.calls is not None:
@@ -133,27 +139,23 @@ class _Calls:
         def run() -> Any:
             return _run_checked(signature, signature.check_arguments(signature.arguments(args, kwargs)), args, kwargs)
 
-        may_reuse = self._is_lasting and not signature.has_bounds
+        may_reuse = self._is_lasting and not signature.has_bounds and signature.yielded is None
         function = self, *(getattr(f, "__code__", None) for f in (signature.body, signature.function))
         return state.reuse(function, (args, kwargs), run) if state.reuse and may_reuse else run()
 
     def _run_real(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        signature = self._contract.signature(args[0] if args else None)
-        # A size such as `{len(self.names)}` may depend on what no key captures.
-        key = (
-            None
-            if signature.computed or signature.declared.has_formulas
-            else types_of((args, kwargs) if kwargs else args)
-        )
+        key = types_of((args, kwargs) if kwargs else args, self._is_leaf)
         if (known := self._passed.get(key)) is not None:
-            outer, state.scope = state.scope, Scope(signature.name, signature.codes, dict(known[0]))
+            signature, sizes, result_key = known
+            outer, state.scope = state.scope, Scope(signature.name, signature.codes, dict(sizes))
             try:
                 result = signature.function(*args, **kwargs)
             finally:
                 state.scope = outer
-            if types_of(result) != known[1]:
+            if types_of(result, self._is_leaf) != result_key:
                 signature.check_result(signature.check_arguments(signature.arguments(args, kwargs)), result)
             return result
+        signature = self._contract.signature_for(args, kwargs)
         binder = signature.check_arguments(signature.arguments(args, kwargs))
         sizes = signature.scope(binder).sizes
         error = self._families.prove(signature, args, kwargs) if self._families else None
@@ -164,9 +166,10 @@ class _Calls:
                 raise
             raise as_error(error) from None
         holds_functions = any(is_wrapped(signature, given) for given in binder.callables)
-        may_differ = holds_functions or signature.has_bounds
+        may_differ = holds_functions or signature.has_bounds or signature.reads_values or signature.yielded
         if not may_differ and is_safe_to_keep(key) and is_safe_to_keep(result_key := types_of(result)):
-            remember(self._passed, key, (sizes, result_key))
+            self._is_leaf = is_iterator if self._contract.signature().may_hold_iterators else None
+            remember(self._passed, key, (signature, sizes, result_key))
         return result
 
 
@@ -180,7 +183,7 @@ def _run_checked(signature: Signature, binder: Binder, args: tuple[Any, ...], kw
         else:
             result = signature.function(*args, **kwargs)
         signature.check_result(binder, result)
-        return hold_to_bounds(signature.name, binder, result)
+        return signature.items_of(binder, hold_to_bounds(signature.name, binder, result))
     finally:
         state.scope = outer
 

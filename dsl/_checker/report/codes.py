@@ -22,8 +22,8 @@ tree-type callable-dtype callable-shape callable-type
 """
 _WARNINGS = """
 additive-mask boolean-sum constant-range einsum-index index-range integer-division integer-mask integer-not key-reuse
-lossy-cast lossy-write mask-axis merge-order missing-keepdims narrow-count narrowing-assert outer-product
-scrambled-reshape softmax-axis unknown-code wrap-around
+local-annotation lossy-cast lossy-write mask-axis merge-order missing-keepdims narrow-count narrowing-assert
+outer-product scrambled-reshape softmax-axis unknown-code wrap-around
 """
 CODES = frozenset((_ERRORS + _WARNINGS).split())
 

@@ -1,7 +1,9 @@
 """Calling a function as a user would, between the checks of its arguments and of its result."""
 
+import contextlib
 import dataclasses
 import inspect
+import itertools
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -16,6 +18,8 @@ from dsl._signatures.binding import Binder
 from dsl._signatures.bounding import hold_to_bounds
 from dsl._signatures.signature import Signature, argument_error
 from dsl._signatures.types import RecordType
+
+_MOST_ITEMS = 32
 
 
 @dataclasses.dataclass
@@ -40,12 +44,14 @@ def call_checked(
     hold_to_bounds(signature.name, binder, None, Role.PREMISE)
     with holding(signature, binder, *_as_passed(signature, built, keywords)) as (args, kwargs):
         value = args[0](*args[1:], **kwargs) if signature.is_init else signature.function(*args, **kwargs)
+        if is_drained := signature.can_be_drained and inspect.isgenerator(value):
+            value = _drain(signature, binder, value)
         if isinstance(signature.function, jax.custom_vjp | jax.custom_jvp):
             _differentiate(signature.function, args, kwargs)
     state.scope = None
     if signature.is_init:
         _check_instance(signature, binder, value)
-    else:
+    elif not is_drained:
         signature.check_result(binder, value)
         for returned in binder.callables[given:]:
             # One trace speaks for all calls only of a stand-in, which has nothing but its type.
@@ -56,6 +62,21 @@ def call_checked(
     hold_to_bounds(signature.name, binder, None)
     progress.unchecked = next(iter(binder.unchecked), None)
     return value
+
+
+def _drain(signature: Signature, binder: Binder, generator: Any) -> list[Any]:
+    with contextlib.closing(generator):
+        items = []
+        for item in itertools.islice(generator, _MOST_ITEMS):
+            own = signature.check_item(binder, item)
+            hold_to_bounds(signature.name, own, None)
+            binder.unchecked = own.unchecked
+            if len(own.callables) > len(binder.callables):
+                binder.unchecked.append("the shapes inside a callable that it yields are not checked")
+            items.append(item)
+    if len(items) == _MOST_ITEMS:
+        binder.unchecked.append(f"only the first {_MOST_ITEMS} items that it yields were checked")
+    return items
 
 
 def _as_passed(signature: Signature, built: dict[str, Any], keywords: Collection[str]) -> tuple[Any, dict[str, Any]]:

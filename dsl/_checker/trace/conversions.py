@@ -32,6 +32,8 @@ _TOTAL = ("sin", "cos", "tanh")
 _ROUNDING = ("ceil", "floor")
 _KEEP_POSITIVE = ("add", "mul", "div", "sqrt", "rsqrt", "max", "min")
 _LARGEST_CONSTANT = 64
+_MOST_MODULES = 32
+"""Code under `eval` may have new globals in every trace."""
 
 
 class _Call(threading.local):
@@ -53,6 +55,8 @@ class Conversions:
         """Whether an error may come from a conversion in a module without stand-ins. It has them from now on."""
         if isinstance(exception, InitFailed):
             return self.learn(exception.__cause__)
+        if len(self.modules) == _MOST_MODULES:
+            return False
         if not isinstance(exception, TypeError | jax.errors.InconclusiveDimensionOperation):
             return False
         for frame in (entry.tb_frame for entry in reversed(traceback_entries(exception))):

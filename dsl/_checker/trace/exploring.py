@@ -41,16 +41,16 @@ def start_path(subject: Subject, case: Case, space: Space, known: Sizes) -> Symb
     """A path through a space, at sizes that are as unlike as can be, or None if it is empty. May raise `Undecided`."""
     unused = (prime for prime in primes() if prime not in subject.reach.constants)
     wish = dict(zip(space.minimums, unused, strict=False))
-    for name in _unknown_ints(case)[::2]:
+    for name in unknown_ints(case)[::2]:
         wish |= {name: 1 + max(case.numbers[name], 0), f"-{name}": 1 + max(-case.numbers[name], 0)}
     try:
         sample = space.near(wish)
     except Undecided:
         sample = space.near(wish | known)
-    return None if sample is None else SymbolicPath(space, sample, _unknown_ints(case))
+    return None if sample is None else SymbolicPath(space, sample, unknown_ints(case))
 
 
-def _unknown_ints(case: Case) -> list[str]:
+def unknown_ints(case: Case) -> list[str]:
     """An unknown int is a difference of two names, since JAX takes every name to be positive."""
     return [] if case.is_pinned else [name for plain in case.ints for name in (plain, f"-{plain}")]
 
@@ -69,7 +69,7 @@ class _Explorer:
         self._lints_proofs = self._lints and (is_near_usual or is_plain)
 
     def explore(self, assumed: Iterable[Expr]) -> Outcome:
-        root, outcome = self._case.space(*_unknown_ints(self._case)).assume(*assumed), self._outcome
+        root, outcome = self._case.space(*unknown_ints(self._case)).assume(*assumed), self._outcome
         if self._is_told_by_samples(root):
             return outcome
         pending: collections.deque[tuple[Space, Sizes]] = collections.deque([(root, {})])
@@ -229,7 +229,7 @@ class _Explorer:
             self._record(result, sizes, region)
             self._outcome.calls += result.calls if count == 1 else ()
             if lints and result.error is None:
-                named = {name: size for name, size in sizes.items() if name not in _unknown_ints(case)}
+                named = {name: size for name, size in sizes.items() if name not in unknown_ints(case)}
                 self._keep(result, Sizing.concrete(region, named, subject.reach.constants))
         return count
 
