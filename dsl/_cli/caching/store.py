@@ -100,8 +100,8 @@ def _decode(fields: dict[str, Any]) -> Entry:
 
 
 def _report(fields: dict[str, Any]) -> Report:
-    diagnostics = [
+    fields["diagnostics"] = [
         Diagnostic(**each | {"notes": tuple(each["notes"]), "span": each["span"] and tuple(each["span"])})
         for each in fields["diagnostics"]
     ]
-    return Report(**fields | {"diagnostics": diagnostics})
+    return Report(**fields)

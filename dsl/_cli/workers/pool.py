@@ -162,17 +162,19 @@ class Pool:
                 if not self._can_fork:
                     return self._entered(root, request)
                 self._templates.insert(0, root)
-        while True:
+        for _ in range(len(steps) + 1):  # each round settles a step
             steps = self._shareable(steps)
             if (prepared := self._fork(steps, request)) is None:
                 return None
             if rest := [step for step in steps if step not in prepared.steps]:
                 prepared, is_template = self._preload(prepared, rest, request)
-                if is_template:
+                if is_template and prepared.suits(steps, request.place, self._view):
                     self._keep(prepared)
-                if is_template or prepared.process.is_stopped:
+                    continue
+                if prepared.process.is_stopped:
                     continue
             return prepared
+        return None
 
     def _shareable(self, steps: list[Step]) -> list[Step]:
         """Without those that start threads or fail, and with the most wanted libraries first."""
