@@ -16,20 +16,24 @@ def attend(q, k, v):
     return F.scaled_dot_product_attention(*heads_first, is_causal=True).transpose(1, 2)
 
 
-def logits(weights, ids, heads):
+def features(weights, ids, heads, attend=attend, start=0):
     def linear(name, x):
         return F.linear(x, weights[f"{name}.weight"].T, weights[f"{name}.bias"])
 
     def norm(name, x):
         return F.layer_norm(x, x.shape[-1:], weights[f"{name}.weight"], weights[f"{name}.bias"])
 
-    x = F.embedding(ids, weights["tokens"]) + weights["positions"][: ids.shape[1]]
+    x = F.embedding(ids, weights["tokens"]) + weights["positions"][start : start + ids.shape[1]]
     for block in [name.removesuffix(".qkv.bias") for name in weights if name.endswith(".qkv.bias")]:
         fused = linear(f"{block}.qkv", norm(f"{block}.attention_norm", x))
         x = x + linear(f"{block}.merge", attend(*fused.unflatten(-1, (3, heads, -1)).unbind(2)).flatten(2))
         hidden = linear(f"{block}.up", norm(f"{block}.mlp_norm", x))
         x = x + linear(f"{block}.down", F.gelu(hidden, approximate="tanh"))
-    return F.linear(norm("norm", x), weights["tokens"])
+    return norm("norm", x)
+
+
+def logits(weights, ids, heads):
+    return F.linear(features(weights, ids, heads), weights["tokens"])
 
 
 def loss(weights, ids, heads):

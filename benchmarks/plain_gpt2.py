@@ -34,16 +34,37 @@ def norm(layer, x):
     return scaled.astype(x.dtype) * layer["weight"] + layer["bias"]
 
 
-def logits(weights, ids, heads, attention=None):
-    batch, seq = ids.shape
-    x = weights["tokens"][ids] + weights["positions"][:seq]
-    for block in weights["blocks"]:
+def features(weights, x, heads, attend):
+    """`attend` gets the number of a block, and its queries, keys and values."""
+    for number, block in enumerate(weights["blocks"]):
         fused = linear(block["qkv"], norm(block["attention_norm"], x))
-        q, k, v = (part.reshape(batch, seq, heads, -1) for part in jnp.split(fused, 3, axis=-1))
-        attended = jax.nn.dot_product_attention(q, k, v, is_causal=True, implementation=attention)
-        x = x + linear(block["merge"], attended.reshape(x.shape))
+        q, k, v = (part.reshape(*x.shape[:2], heads, -1) for part in jnp.split(fused, 3, axis=-1))
+        x = x + linear(block["merge"], attend(number, q, k, v).reshape(x.shape))
         x = x + linear(block["down"], jax.nn.gelu(linear(block["up"], norm(block["mlp_norm"], x))))
-    return norm(weights["norm"], x) @ weights["tokens"].T
+    return norm(weights["norm"], x)
+
+
+def logits(weights, ids, heads, attention=None):
+    def attend(_, q, k, v):
+        return jax.nn.dot_product_attention(q, k, v, is_causal=True, implementation=attention)
+
+    x = weights["tokens"][ids] + weights["positions"][: ids.shape[1]]
+    return features(weights, x, heads, attend) @ weights["tokens"].T
+
+
+@functools.partial(jax.jit, static_argnums=4, donate_argnums=1)
+def extend(weights, caches, start, ids, heads):
+    """The caches with the tokens from `start` on, and the logits of the next."""
+    caches, places = list(caches), start + jnp.arange(ids.shape[1])
+    visible = jnp.arange(caches[0][0].shape[1]) <= places[:, None]
+
+    def attend(number, q, *new):
+        pairs = zip(caches[number], new, strict=True)
+        caches[number] = [jax.lax.dynamic_update_slice_in_dim(old, x, start, 1) for old, x in pairs]
+        return jax.nn.dot_product_attention(q, *caches[number], mask=visible[None, None])
+
+    x = features(weights, weights["tokens"][ids] + weights["positions"][places], heads, attend)
+    return caches, x[:, -1] @ weights["tokens"].T
 
 
 def loss(weights, ids, heads, attention=None):

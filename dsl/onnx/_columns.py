@@ -13,6 +13,9 @@ import jax.numpy as jnp
 from jax import lax
 from jax.extend.core import Literal
 
+from dsl._compat.jaxprs import equations
+from dsl._ops.kernels.primitive import kernel_p
+
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 """The parameter that holds each one's body. Custom derivatives are lost, so no transform may see the result."""
 
@@ -66,6 +69,8 @@ class Columns:
         if name in _CALLS:
             return self._run(equation.params[_CALLS[name]], operands)
         moved = [x for x in operands if x.axis is not None]
+        if moved and equation.primitive is kernel_p and _has_rules(plain := equation.params["jaxpr"]):
+            return self._run(plain, operands)  # its lowering would gain less than the reordering costs
         if moved and name == "dot_general" and _is_stack_of_products(equation, operands[0].axis):
             return [self._by_stack(equation, *operands)]
         if moved and name in _RULES:
@@ -108,6 +113,10 @@ class Columns:
         if long != sorted(long) and not x.is_stretched:
             self.reordered += math.prod(shape)
         return lax.transpose(x.array, order)
+
+
+def _has_rules(closed: Any) -> bool:
+    return all(equation.primitive.name in (*_RULES, *_CALLS) for equation in equations(closed))
 
 
 def _bind(equation: Any, operands: Sequence[Any], changes: Mapping[str, Any]) -> Sequence[Any]:

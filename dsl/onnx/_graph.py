@@ -13,6 +13,7 @@ from dsl._compat.symbolic import active_path
 from dsl._core.sizes import is_symbolic
 from dsl._ops import Tensor
 from dsl._ops.host import NeedsValues
+from dsl.onnx._attention import attend
 from dsl.onnx._dialect import dialect_schema
 from dsl.onnx._errors import ModelError, printable
 from dsl.onnx._nodes import Operation, is_supported
@@ -83,7 +84,7 @@ class Node:
             if self.checked:
                 operation.constraints.check_inputs(inputs)
             if self._function is not None:
-                results = self._function.expand(inputs).run(inputs[: self._function.arity], scope)
+                results = self._function.run(inputs, scope)
             else:
                 graphs = {name: functools.partial(graph.call, scope) for name, graph in self.graphs.items()}
                 results = operation.lower(inputs, {**graphs, **bodies})
@@ -227,7 +228,12 @@ class _Function:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"expansions": {}}
 
-    def expand(self, inputs: Sequence[Value]) -> Graph:
+    def run(self, inputs: Sequence[Value], scope: Mapping[str, Value]) -> list[Value]:
+        is_attention = self.operation.name == "Attention"
+        results = attend(inputs, self.operation.attributes, self.operation.outputs or 1) if is_attention else None
+        return results or self._expand(inputs).run(inputs[: self.arity], scope)
+
+    def _expand(self, inputs: Sequence[Value]) -> Graph:
         types = tuple(_type_of(value).SerializeToString() for value in inputs)
         if types not in self.expansions:
             self.expansions[types] = self._inline(self._body(types), len(inputs))

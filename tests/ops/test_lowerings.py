@@ -190,12 +190,18 @@ def test_running_sums_of_integers_wrap_round():
 
 
 @pytest.mark.parametrize("axis", [0, 1])
-def test_softmax_keeps_nan(axis):
+def test_softmax_and_cross_entropy_keep_nan(axis):
     x = normal(300, 301) * 30
     special = with_some(SPECIALS, x, 100)
     special[5], special[:, 5] = -np.inf, -np.inf
 
     run = both_ways(lambda x: dsl.softmax(x, axis), x)
+
+    assert_close(run(x))
+    assert_close(run(special))
+
+    labels = dsl.tensor(np.arange(x.shape[1 - axis], dtype=np.int32) * 7 % 310 - 5)
+    run = both_ways(lambda x: dsl.cross_entropy(x, labels, axis, mode="fill"), x)
 
     assert_close(run(x))
     assert_close(run(special))

@@ -1,4 +1,4 @@
-"""What the lowerings share: axes cut into blocks, a maximum that needs no guard, and a branch on the data."""
+"""What the lowerings share: axes cut into blocks, a maximum that needs no guard, and a condition to branch on."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -59,14 +59,10 @@ def fold_blocks(step: Callable[[Any, Any, int], Any], carry: Any, size: int, wid
     return step(carry, np.int32(size - rest), rest) if rest else carry
 
 
-def branch_if_all(condition: jax.Array, usual: Callable[[], Any], general: Callable[[], Any]) -> Any:
-    """Under `vmap` too, one branch runs: `usual` if the condition holds in every example."""
-    return lax.cond(_all(condition), usual, general)
-
-
 @jax.custom_batching.custom_vmap
-def _all(condition: jax.Array) -> jax.Array:
+def all_of(condition: jax.Array) -> jax.Array:
+    """Under `vmap`, of all the examples together, so that only one branch runs."""
     return condition.all()
 
 
-_all.def_vmap(lambda _, __, condition: (_all(condition), False))
+all_of.def_vmap(lambda _, __, condition: (all_of(condition), False))

@@ -93,3 +93,7 @@ def running_sum(x: jax.Array, axis: int) -> Lowering | None:
 
 def softmax(x: jax.Array, axis: int) -> Lowering | None:
     return unguarded.SOFTMAX if _is_for_cpu(x) and x.size >= 2**16 else None
+
+
+def cross_entropy(x: jax.Array, index: jax.Array, smoothing: Any, axis: int) -> Lowering | None:
+    return unguarded.CROSS_ENTROPY if _is_for_cpu(x) and x.size >= 2**16 and smoothing is None else None

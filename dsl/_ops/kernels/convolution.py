@@ -104,7 +104,7 @@ def _turned(kernel: jax.Array, groups: int) -> jax.Array:
 
 def _kernel_gradient(x: jax.Array, cotangent: jax.Array, window: Sequence[int], plan: Plan) -> jax.Array:
     """A sum over blocks of images, or of their rows, that stay in the cache."""
-    padded, starts, inputs = plan.pad(x), _starts(window, plan), x.shape[-1] // plan.groups
+    starts, inputs = _starts(window, plan), x.shape[-1] // plan.groups
     method: Callable[..., jax.Array] = _gradient_by_patches
     if inputs == 1 and plan.groups == cotangent.shape[-1]:
         method = _gradient_by_channels
@@ -112,9 +112,11 @@ def _kernel_gradient(x: jax.Array, cotangent: jax.Array, window: Sequence[int], 
         method = _gradient_by_taps
 
     def add_images(total: jax.Array, first: Any, count: int) -> Any:
+        padded = plan.pad(lax.dynamic_slice_in_dim(x, first, count, allow_negative_indices=False))
+
         def add_rows(total: jax.Array, row: Any, rows: int) -> jax.Array:
             span = (rows - 1) * plan.strides[0] + int(starts[-1, 0]) + 1
-            seen = _block(padded, (first, row * plan.strides[0]), (count, span))
+            seen = _block(padded, (np.int32(0), row * plan.strides[0]), (count, span))
             return total + method(seen, _block(cotangent, (first, row), (count, rows)), starts, plan)
 
         return fold_blocks(add_rows, total, plan.places[0], PLACES // math.prod(plan.places[1:]))
@@ -130,10 +132,16 @@ def _block(x: jax.Array, starts: Sequence[Any], sizes: Sequence[int]) -> jax.Arr
 
 
 def _gradient_by_channels(x: jax.Array, slopes: jax.Array, starts: Any, plan: Plan) -> jax.Array:
-    def of_tap(start: Any) -> jax.Array:
-        return lax.collapse(_seen(x, start, slopes.shape[1:-1], plan) * slopes, 0, -1).sum(0, keepdims=True)
+    # A few bands of rows are added up first, since that loop takes its slices without copying them.
+    rows, *others = slopes.shape[1:-1]
+    bands = next(count for count in range(8, 0, -1) if rows % count == 0)
+    step = np.array([rows // bands * plan.strides[0]] + [0] * len(others), np.int32)
 
-    return lax.map(of_tap, starts)  # type: ignore[no-any-return]
+    def of_tap(start: Any) -> Any:
+        seen = (_seen(x, start + band * step, (rows // bands, *others), plan) for band in range(bands))
+        return functools.reduce(jnp.add, map(jnp.multiply, seen, jnp.split(slopes, bands, 1)))
+
+    return lax.collapse(lax.map(of_tap, starts), 1, -1).sum(1, keepdims=True)
 
 
 def _gradient_by_taps(x: jax.Array, slopes: jax.Array, starts: Any, plan: Plan) -> jax.Array:

@@ -8,41 +8,55 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from dsl._ops.kernels.blocks import Blocks, branch_if_all
+from dsl._ops.kernels.blocks import Blocks, all_of
 from dsl._ops.kernels.primitive import Lowering, Wanted
 
-WIDTH = 32
+WIDTH = 16
 """The most terms that are added in a row, so that rounding grows with the logarithm of the length."""
 
 
-def _by_products(x: jax.Array, axis: int, reverse: bool = False) -> Any:
-    # A product would carry an infinity or a NaN back to earlier places, as 0 times it.
-    return branch_if_all(
-        jnp.isfinite(x.sum(axis)),
-        lambda: _sum_blocks(x, axis, reverse),
-        lambda: lax.cumsum(x, axis, reverse),
-    )
+def _by_products(x: jax.Array, axis: int, reverse: bool = False) -> jax.Array:
+    lines = x.reshape(math.prod(x.shape[:axis]), x.shape[axis], -1)
+    sums, totals = _in_blocks(lines, reverse)
+
+    def redo(_: Any) -> tuple[bool, jax.Array]:
+        return False, _cut(lax.cumsum(lines, 1, reverse))
+
+    # A product carries an infinity or a NaN back to earlier places, as 0 times it. A loop that turns once at most
+    # mends that: unlike `cond`, it hands on the sums without a copy.
+    _, sums = lax.while_loop(lambda state: state[0], redo, (~all_of(jnp.isfinite(totals)), sums))
+    return _uncut(sums, lines.shape).reshape(x.shape)
 
 
-def _sum_blocks(x: jax.Array, axis: int, reverse: bool) -> jax.Array:
-    """Within a block, a product with a triangle of ones. Then the running sum of the blocks before it is added."""
-    if x.shape[axis] <= WIDTH:
-        return _sum_block(x, axis, reverse)
-    blocks = Blocks(x.shape[axis], -(-x.shape[axis] // WIDTH), WIDTH)
-    within = _sum_block(blocks.split(x, axis), axis + 1, reverse)
-    totals = _sum_blocks(lax.index_in_dim(within, 0 if reverse else -1, axis + 1, False), axis, reverse)
-    shift = [((-1, 1, 0) if reverse else (1, -1, 0)) if i == axis else (0, 0, 0) for i in range(x.ndim)]
-    return blocks.join(within + jnp.expand_dims(lax.pad(totals, np.zeros((), x.dtype), shift), axis + 1), axis)
+def _in_blocks(lines: jax.Array, reverse: bool) -> tuple[jax.Array, jax.Array]:
+    """The running sums of `[outer length inner]` as `_cut` lays them out, and those of its blocks' totals."""
+    within = _within_blocks(_cut(lines), reverse)
+    totals = within[:, 0 if reverse else -1].reshape(len(lines), -1, lines.shape[2])
+    if totals.shape[1] == 1:
+        return within, totals
+    totals = _uncut(_in_blocks(totals, reverse)[0], totals.shape)
+    before = lax.pad(totals, np.zeros((), lines.dtype), [(0, 0, 0), (-1, 1, 0) if reverse else (1, -1, 0), (0, 0, 0)])
+    return within + before.reshape(len(within), 1, *within.shape[2:]), totals
 
 
-def _sum_block(x: jax.Array, axis: int, reverse: bool) -> jax.Array:
-    size, inner = x.shape[axis], math.prod(x.shape[axis + 1 :])
-    lower = np.tri(size, dtype=x.dtype)
+def _within_blocks(blocks: jax.Array, reverse: bool) -> jax.Array:
+    """A product with a triangle of ones."""
+    lower = np.tri(WIDTH, dtype=blocks.dtype)
     triangle = lower.T if reverse else lower
-    if inner == 1:
-        return jnp.matmul(x.reshape(-1, size), triangle.T, precision="highest").reshape(x.shape)
-    stack = x.reshape(-1, size, inner)
-    return jnp.matmul(jnp.broadcast_to(triangle, (len(stack), size, size)), stack, precision="highest").reshape(x.shape)
+    if blocks.ndim == 2:
+        return jnp.matmul(blocks, triangle.T, precision="highest")
+    return jnp.matmul(jnp.broadcast_to(triangle, (len(blocks), WIDTH, WIDTH)), blocks, precision="highest")
+
+
+def _cut(lines: jax.Array) -> jax.Array:
+    """`[blocks WIDTH inner]`, with no last axis of size 1: XLA adds in place only if no reshape follows the product."""
+    _, length, inner = lines.shape
+    blocks = Blocks(length, -(-length // WIDTH), WIDTH).split(lines, 1)
+    return blocks.reshape((-1, WIDTH) if inner == 1 else (-1, WIDTH, inner))
+
+
+def _uncut(blocks: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    return blocks.reshape(shape[0], -1, shape[2])[:, : shape[1]]
 
 
 def _pull_back(_: Wanted, x: jax.Array, cotangent: jax.Array, axis: int) -> Any:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from dsl._ops.kernels.blocks import branch_if_all
+from dsl._ops.kernels.blocks import all_of
 from dsl._ops.kernels.primitive import Lowering, Wanted
 
 _IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
@@ -68,7 +68,7 @@ def _sort(x: jax.Array, order: Order) -> Any:
 
     # An element can be read back from its rank, unless it is a NaN or a zero with a sign.
     ranks = _ranks(x)
-    return branch_if_all(_flip_negatives(ranks) == _bits(x), by_bits, lambda: _sort_with_positions(x, order)[0])
+    return lax.cond(all_of(_flip_negatives(ranks) == _bits(x)), by_bits, lambda: _sort_with_positions(x, order)[0])
 
 
 def _unsort(_: Wanted, x: jax.Array, positions: jax.Array, cotangent: jax.Array, order: Order) -> Any:

@@ -9,6 +9,8 @@ import numpy as np
 from dsl._core.sizes import describe, show_shape
 from dsl._ops.axes import resolve_axis
 from dsl._ops.declare import operator
+from dsl._ops.kernels import choice
+from dsl._ops.kernels.primitive import lowered_by
 from dsl._ops.layout.positions import Mode, clipped, guarded, read_mode, signed
 from dsl._ops.neural.common import accumulator, kernel, real_option, same_shape, widen
 from dsl._ops.tensor import Tensor
@@ -83,16 +85,20 @@ def _smoothing(share: Any, logits: Any) -> Any:
 
 @kernel(3)
 def _cross_entropy(logits: jax.Array, labels: jax.Array, smoothing: Any, axis: int) -> jax.Array:
-    wide = widen(logits)
-    top = jnp.max(jax.lax.stop_gradient(wide), axis, keepdims=True)
     # An unsigned label too large for its signed twin turns negative, and so stays out of range.
     index = jnp.expand_dims(labels.astype(np.int64 if labels.dtype.itemsize == 8 else np.int32), axis)
+    loss = _loss_at(widen(logits), index, smoothing, axis)
+    in_range = (index >= 0) & (index < jnp.asarray(logits.shape[axis]))
+    return jax.lax.squeeze(jnp.where(in_range, loss, jnp.nan), [axis]).astype(logits.dtype)
+
+
+@lowered_by(choice.cross_entropy)
+def _loss_at(wide: jax.Array, index: jax.Array, smoothing: Any, axis: int) -> jax.Array:
+    top = jnp.max(jax.lax.stop_gradient(wide), axis, keepdims=True)
     target = jnp.take_along_axis(wide, index, axis, mode="clip") - top
     if smoothing is not None:
         target = (1 - smoothing) * target + smoothing * jnp.mean(wide - top, axis, keepdims=True)
-    loss = jnp.log(jnp.sum(jnp.exp(wide - top), axis, keepdims=True)) - target
-    in_range = (index >= 0) & (index < jnp.asarray(logits.shape[axis]))
-    return jax.lax.squeeze(jnp.where(in_range, loss, jnp.nan), [axis]).astype(logits.dtype)
+    return jnp.log(jnp.sum(jnp.exp(wide - top), axis, keepdims=True)) - target
 
 
 @kernel()
