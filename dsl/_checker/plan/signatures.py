@@ -56,11 +56,13 @@ from dsl._signatures.types import (
     dtype_variables,
     show_type,
 )
+from dsl._sizes.expressions import names_in
 from typeclasses._elements import element_of
 
 RANKS = (1, 0, 2)
 HIGHER_RANKS = (3, 4, 5)
 _KEY = ArrayType("jax", (), category="Key", category_dtypes=("prng_key",))
+_LARGEST_EXPONENT = 3
 _ANY_ARRAY = read_type(jnp.ndarray, {})
 
 
@@ -105,6 +107,9 @@ class Planner(FrameworkPlanner, ContainerPlanner):
         for name, unresolved in signature.declared.unresolved:
             if not (self._blanks and self._blanks.leaves(name)):
                 self.case.gaps.append(f"an annotation cannot be evaluated ({unresolved.unresolved})")
+        if self._is_plain_jax and (exponents := _exponents(signature) & self.case.names.keys()):
+            self.case.facts += [("<=", name, _LARGEST_EXPONENT) for name in sorted(exponents)]
+            self.case.gaps.append(f"`{min(exponents)}` is an exponent, and was tried only up to {_LARGEST_EXPONENT}")
         self.case.numbers = values_for_numbers(self.case)[0]
         if names := dict.fromkeys(name.rpartition(".")[2] for name in self.case.numbers):
             self.case.assumed.append(f"operators accept the value of {', '.join(names)}")
@@ -327,6 +332,15 @@ def _never_reads(signature: Signature, name: str) -> bool:
     sees_all = "__class__" in code.co_freevars or not {"locals", "vars", "eval"}.isdisjoint(code.co_names)
     is_wrapped = decorators.bare is not signature.body or not decorators.only_check
     return not (sees_all or is_wrapped or any(step[:2] == ("local", name) for step in steps_of(code)))
+
+
+def _exponents(signature: Signature) -> set[str]:
+    """The dimensions in an exponent, as in `k**d`. At the usual sizes, the body would fill the memory."""
+    arrays = (part for part in deep_parts(signature.declared.types.values()) if isinstance(part, ArrayType))
+    sizes: list[Any] = [axis.size for array in arrays for axis in array.axes]
+    for size in sizes:  # grows as it is read
+        sizes += size[1:] if isinstance(size, tuple) else ()
+    return {name for size in sizes if isinstance(size, tuple) and size[0] == "**" for name in names_in(size[2])}
 
 
 def _names_in(type_: Type) -> set[str]:
