@@ -24,8 +24,9 @@ _LOOKS_FOR_MODULES = ("importlib", "_frozen_importlib", View.__module__)
 
 
 class Recorder:
-    def __init__(self) -> None:
-        self._environment = dict(os.environ)
+    def __init__(self, environment: dict[str, str]) -> None:
+        """`environment` is the command's. By now, importing JAX has added to this process's own."""
+        self._environment = environment
         self._view = View(self._environment)
         self._search: Search = tuple(map(os.path.abspath, sys.path))
         self._own: tuple[str, ...] = ()

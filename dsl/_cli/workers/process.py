@@ -48,7 +48,7 @@ class Process:
         """Forking saves starting Python, but is safe only before any thread has started."""
         context: Any = multiprocessing.get_context("fork" if by_forking else "spawn")
         ours, theirs = context.Pipe()
-        process = context.Process(target=_main, args=(theirs, ours))
+        process = context.Process(target=_main, args=(theirs, ours, dict(environment)))
         with _starting:
             present = dict(os.environ)  # a test may have changed it
             _set_environment(environment)
@@ -130,7 +130,7 @@ class Process:
         raise Lost(_cause_of_death(status, ended - start > timeout))
 
 
-def _main(connection: Connection, parents_end: Connection) -> None:
+def _main(connection: Connection, parents_end: Connection, environment: dict[str, str]) -> None:
     parents_end.close()  # so that the parent's death is seen
     if sys.platform != "win32":
         os.setsid()
@@ -142,7 +142,7 @@ def _main(connection: Connection, parents_end: Connection) -> None:
     dsl._load_names()
     from dsl._cli.workers.serving import serve
 
-    serve(connection)
+    serve(connection, environment)
 
 
 def _set_environment(wanted: Mapping[str, str]) -> None:

@@ -39,8 +39,8 @@ class Service:
     settings: Settings
     """Those of the request in hand."""
 
-    def __init__(self) -> None:
-        self.recorder, self._importer = Recorder(), Importer()
+    def __init__(self, environment: dict[str, str]) -> None:
+        self.recorder, self._importer = Recorder(environment), Importer()
         self._file = Path()
         self._contracts: dict[Function, Contract] = {}
         self._statuses: dict[int, int] = {}
@@ -137,8 +137,8 @@ class Service:
         return self.recorder.environment_now(), marks
 
 
-def serve(connection: Connection) -> None:
-    service = Service()
+def serve(connection: Connection, environment: dict[str, str]) -> None:
+    service = Service(environment)
     # The targets are only checked, so a call at their top level need not wait for a proof, or fail by it.
     os.environ["DSL_CHECK"] = "calls"
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # leave the GPU's memory to the user's programs
