@@ -72,7 +72,7 @@ def _of_convolution(rank: int) -> Order:
 def _repair(slot: Slot, change: str) -> str:
     assert slot.entry is not None
     if slot.entry.layers:
-        return "in `rename`, give its layers a transform to that effect; each gets one layer, without the stack's axis"
+        return "in `rename`, add a transform that does so; it gets one layer at a time, without the stack's first axis"
     if slot.entry.transform:
-        return f"end its transform with `{change.removeprefix('x')}`, or take out the one that it has"
+        return f"end its transform with `{change.removeprefix('x')}`, or remove the transform"
     return f'map it to `("{slot.entry.name}", lambda x: {change})` in `rename`'

@@ -225,7 +225,7 @@ class BundleReader(Checkpoint):
             raise CheckpointError(self._path, f"{counted(entry.size, 'byte')} cannot hold {describe(tensor)}", key)
         number, count = entry.shard_id, self._header.num_shards
         if not 0 <= number < count:
-            raise CheckpointError(self._path, f"it lies in shard {number} of {count}", key)
+            raise CheckpointError(self._path, f"the index puts it in shard {number}, but there are only {count}", key)
         if number not in self._shards:
             shard = File(Path(f"{self._prefix}.data-{number:05}-of-{count:05}"), key)
             shard.refuse_pointer(key)

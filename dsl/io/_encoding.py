@@ -14,7 +14,7 @@ import ml_dtypes
 import numpy as np
 
 from dsl.io._errors import CheckpointError, quoted
-from dsl.io._types import STRING, Array, TensorType, checked_shape, from_strings
+from dsl.io._types import NARROW, STRING, Array, TensorType, checked_shape, from_strings
 
 DTYPES: dict[str, np.dtype[Any]] = {
     code: np.dtype(dtype)
@@ -44,11 +44,6 @@ CODES = {dtype: code for code, dtype in DTYPES.items()}
 
 _U8, _U32, _F64 = DTYPES["U8"], DTYPES["U32"], DTYPES["F64"]
 _C128 = np.dtype(np.complex128)
-_NARROW = {
-    dtype.name: dtype
-    for kind in vars(ml_dtypes).values()
-    if isinstance(kind, type) and issubclass(kind, np.generic) and (dtype := np.dtype(kind)).itemsize == 1
-}
 KEY_IMPLEMENTATIONS = ("threefry2x32", "rbg", "unsafe_rbg")
 
 
@@ -75,7 +70,7 @@ def stored_as(tensor: TensorType) -> tuple[TensorType, str | None] | None:
                 return TensorType(_U32, shape + data_shape), implementation
     elif dtype == _C128:
         return TensorType(_F64, (*shape, 2)), _C128.name
-    elif dtype.name in _NARROW:
+    elif dtype.name in NARROW:
         return TensorType(_U8, shape), dtype.name
     return None
 
@@ -98,7 +93,7 @@ def declared_type(note: Any, stored: TensorType, file: Path, key: str) -> Tensor
         if stored.dtype == _U8 and len(stored.shape) == 1 and 8 * math.prod(shape) <= stored.shape[0]:
             return TensorType(STRING, shape)
     else:
-        dtype = key_type(encoding)[0] if encoding in KEY_IMPLEMENTATIONS else _NARROW.get(encoding, _C128)
+        dtype = key_type(encoding)[0] if encoding in KEY_IMPLEMENTATIONS else NARROW.get(encoding, _C128)
         if stored_as(TensorType(dtype, shape)) == (stored, encoding):
             return TensorType(dtype, shape)
     raise CheckpointError(file, f"it is not stored as the encoding {quoted(encoding)} requires", key)

@@ -6,8 +6,8 @@ from collections.abc import Collection
 from dsl.io._errors import near, printable, quoted
 from typeclasses import DTypeError, ShapeError
 
-_RENAME = "`rename=` maps the file's names to the fields', or to None to drop a tensor"
-_CAST = "nothing is cast unless you ask: `cast=True` gives the declared dtypes, and `cast=dsl.f32` one for all floats"
+_RENAME = "use `rename=` to map a name in the file to a field's name, or to None to drop that tensor"
+_CAST = "to convert dtypes, pass `cast=True` for the declared ones, or `cast=dsl.f32` to make every float f32"
 _REPAIRS = {"missing": _RENAME, "surplus": _RENAME, "mistyped": _CAST}
 
 

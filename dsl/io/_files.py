@@ -6,6 +6,7 @@ import itertools
 import json
 import mmap
 import os
+import re
 import stat
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -160,7 +161,7 @@ def reporting_damage(file: str | Path, what: str, key: str | None = None) -> Ite
     except MemoryError:
         raise CheckpointError(file, "it does not fit in memory", key) from None
     except Exception as error:
-        cause = describe_failure(error).partition(" [source locations")[0][:500]  # TensorStore lists its own
+        cause = re.split(r" \[(?:source locations|tensorstore_spec)", describe_failure(error))[0][:500]
         raise CheckpointError(file, f"{what} is truncated or damaged: {cause}", key) from None
 
 

@@ -89,7 +89,7 @@ def _read_list(path: Path, description: Any, name: str) -> list[Extent]:
     what = f"the list `{name}`" if name else "the list of tensors"
     items = description.get("tensors", []) if isinstance(description, dict) else None
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
-        raise CheckpointError(path, f"{what} is not as lamp writes it")
+        raise CheckpointError(path, f"{what} does not have the form that lamp writes")
     is_packed = "location" in description
     start = _number(path, description, "byteOffset", None) if is_packed else 0
     length = _number(path, description, "byteLength", None) if is_packed else None

@@ -83,7 +83,7 @@ def load(
       which drops it. It is a function, or a dict whose keys are whole names or their leading parts.
       `(name, index)` is a place in a stack. In a key, `*` is a number: `{"h.*": "blocks"}` stacks `h.0`, `h.1`, ...
     - `layout="torch"` gives `dsl.nn`'s layers PyTorch's names and order of axes, after `rename`. "dsl" takes the
-      weights as they lie. With neither, a weight from PyTorch that would fit in both orders is refused.
+      weights as stored. With neither, a weight from PyTorch that would fit in both orders is refused.
     - `cast` is True for the declared dtypes, or a dtype for all tensors of its kind, such as all floats.
     - `device` is a device, a sharding, a pytree of them like the result, or a function that gives one of those
       from the result with a `jax.ShapeDtypeStruct` for each array. Each process reads only its own shards.
@@ -132,7 +132,7 @@ def _plan(like: Any, contents: Names, given: Given, layout: Layout, templates: M
     plan = Plan(like, contents, given, layout, templates)
     if len(plan.lists) > 1:
         raise ShapeError(
-            f"this file has no names, so it does not tell the lengths of {' and '.join(map(quoted, plan.lists))}",
+            f"this file has no names, so it cannot give the lengths of both {' and '.join(map(quoted, plan.lists))}",
             "pass an instance as `like`; `jax.eval_shape` makes one without data",
             code="checkpoint",
         )
@@ -172,4 +172,6 @@ def _place(plan: Plan, types: Mapping[Slot, TensorType], device: Device, faults:
             except (ValueError, IndexError, AssertionError):  # JAX asserts that the rank suffices
                 spec = getattr(slot.device, "spec", slot.device)
                 over = f" over {dict(mesh.shape)}" if (mesh := getattr(slot.device, "mesh", None)) else ""
-                faults.add("misshapen", f"{slot.entry} is {describe(types[slot])}, which {spec} cannot split{over}")
+                faults.add(
+                    "misshapen", f"{slot.entry} is {describe(types[slot])}, which {spec} cannot split evenly{over}"
+                )

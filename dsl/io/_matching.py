@@ -33,11 +33,9 @@ from typeclasses._sets import admits
 
 _COMPARISONS = 40_000  # with more than that, names differ by a rule, and the first suggestions show it
 _TORCH_ONLY = {"num_batches_tracked", "in_proj_weight", "in_proj_bias", "weight_ih_l0"}
-_FROM_TORCH = 'if the file is from PyTorch, `layout="torch"` gives the layers its names and its order of axes'
-_TWICE = 'if you pass `layout="torch"`, take the layers\' transpositions out of `rename`, or both will apply'
-_EITHER = (
-    '`layout="torch"` transposes the layers\' weights from PyTorch\'s order, and `layout="dsl"` takes them as they lie'
-)
+_FROM_TORCH = 'if the file is from PyTorch or Equinox, pass `layout="torch"` to convert its names and its axis order'
+_TWICE = 'if you pass `layout="torch"`, remove your own transposes of the layers from `rename`, or both will apply'
+_EITHER = 'pass `layout="torch"` if the file has PyTorch\'s order, as Equinox\'s do, or `layout="dsl"` if it has ours'
 
 
 class Matching:
@@ -124,7 +122,9 @@ class Matching:
         if slot.entry.piece:
             count, axis = slot.entry.piece[1], slot.first_own_axis(len(shape))
             if not shape or shape[axis] % count:
-                self._faults.add("misshapen", f"{slot.entry} is {describe(tensor)}, which does not split in {count}")
+                self._faults.add(
+                    "misshapen", f"{slot.entry} is {describe(tensor)}, which does not split into {count} equal parts"
+                )
                 return None
             shape[axis] //= count
         if self._plan.layout == "torch" and slot.torch_order:
@@ -166,13 +166,14 @@ class Matching:
         for first, second in self._contents.clashes:
             both = f"{quoted(first.original)} and {quoted(second.original)}"
             self._faults.add("ambiguous", f"{both} are both named {quoted(first.name)}")
+            self._faults.advise('to stack numbered layers, write their number as `*` in `rename`: `{"h.*": "blocks"}`')
         for text in self._contents.bad_stacks:
             self._faults.add("unstackable", text)
         for name, reason in self._plan.untyped:
-            self._faults.add("untyped", f"{quoted(name)}: {reason}; put an example of it in `like`")
+            self._faults.add("untyped", f"{quoted(name)}: {reason}; put an instance of it in `like`")
         for name, cls in self._plan.unlike:
             text = f"{quoted(name or 'like')} has other static data than the {quoted(cls)} that was saved"
-            self._faults.add("unlike", f"{text}; build the template as that was built")
+            self._faults.add("unlike", f"{text}; build the template with the same options")
         if self._plan.has_torch_names:
             self._faults.advise(_FROM_TORCH)
         unused = self._contents.unused()
@@ -220,7 +221,7 @@ class Matching:
         is_layout = is_misshapen and self._fits_with(self._in_other_layout())
         if is_layout:  # advice on single weights would leave the square ones as they are
             found = [lines[: next((i for i, s in enumerate(lines) if TRANSPOSED in s), None)] for lines in found]
-            as_stored = 'the layers\' weights fit as they lie in the file, which `layout="dsl"` asks for'
+            as_stored = 'the layers\' weights fit without being transposed, so pass `layout="dsl"`'
             self._faults.advise(as_stored if self._plan.layout == "torch" else _FROM_TORCH)
         elif any(TRANSPOSED in "".join(lines) for lines in found):
             self._advise_on_the_rest()
@@ -278,7 +279,7 @@ class Matching:
         for slot, (_, shape) in other.items():
             if all_fit or (fits(slot, shape, shared) and self._has_no_new_faults(slot, other[slot])):
                 text = (
-                    f"{slot.entry} is {describe(self.types[slot])}, which fits in PyTorch's order of axes and in ours"
+                    f"{slot.entry} is {describe(self.types[slot])}, which fits both in PyTorch's axis order and in ours"
                 )
                 self._faults.add("ambiguous", text)
                 self._faults.advise(_EITHER)
@@ -286,7 +287,9 @@ class Matching:
     def _report_saved_layers(self) -> None:
         for slot in self._in_other_layout():
             if slot.is_in_saved_record:
-                self._faults.add("misordered", f"{slot.entry} is in our order of axes, since `save` wrote its layer")
+                self._faults.add(
+                    "misordered", f"{slot.entry} is already in our axis order, since `dsl.io.save` wrote it"
+                )
                 self._faults.advise('leave out `layout="torch"`, which would transpose it')
 
     def _has_no_new_faults(self, slot: Slot, tensor: TensorType) -> bool:
@@ -308,7 +311,7 @@ class Matching:
         ]
         if names:
             listed = ", ".join(names[:10]) + (f" and {len(names) - 10:,} more" if len(names) > 10 else "")
-            self._faults.advise(f"these fit in more than one order, so see whether they need transposing too: {listed}")
+            self._faults.advise(f"these fit transposed as well, so check whether they need it too: {listed}")
 
     def _misfits(self, order: list[Slot]) -> list[list[str]]:
         """The kind and the lines of each fault, when earlier tensors are believed before later ones."""

@@ -160,8 +160,8 @@ def _items(folder: Path) -> dict[str, Path]:
     if isinstance(handlers, str) or not names or os.path.isfile(folder / "manifest.ocdbt"):
         return {"": folder}
     items = {name: beside(folder / STEP_FILE, name) for name in names if name != "metrics"}  # the manager's own
-    # These are Orbax's names for an item to which the user gave none.
-    unnamed = ("default", "state", "pytree") if os.path.isfile(folder / "orbax.checkpoint") else ("default",)
+    # These are Orbax's names for an item to which the user gave none. They changed with its `v1` interface.
+    unnamed = ("default", "state", "pytree") if ".v1." in str(handlers) else ("default",)
     return {"" if len(items) == 1 and name in unnamed else name: item for name, item in items.items()}
 
 

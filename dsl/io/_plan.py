@@ -215,7 +215,7 @@ class Plan:
         if is_layer_type(type_) and not is_saved and not self._given.keys_for(name) and not is_empty:
             if (cls := saved_layer_class(node.note)) is not None:
                 return self._record(name, RecordType(cls), _NO_NAMES, node)
-            self.untyped.append((name, "its annotation admits any layer, and the file does not tell which"))
+            self.untyped.append((name, "its annotation allows any layer, and the file does not say which"))
             return lambda: None
         if is_saved or is_layer_type(type_) or self._given.keys_for(name):
             return self._setting(Setting(name, type_, names, default, size=size))
@@ -314,7 +314,9 @@ class Plan:
             covered = {steps(join("_", key))[1] for key in kept}
             keys = kept + [key for key in keys if key not in covered]
         elif isinstance(node.note, dict) and "dict" in node.note:
-            self.untyped.append((name, "the keys of this dict were saved as objects that only the program knows"))
+            self.untyped.append(
+                (name, "the keys of this dict are objects, such as enums, that the file cannot rebuild")
+            )
         if isinstance(item, ArrayType) and (saved is None or not all(self._node(join(name, k)).entry for k in keys)):
             keys = tensor_names(name, node)
         if self._contents.is_positional:

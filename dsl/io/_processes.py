@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from dsl._core.alarms import settle
 from dsl.io._encoding import is_key
 from dsl.io._errors import CheckpointError, quoted
 from dsl.io._fingerprints import fingerprint
@@ -33,6 +34,7 @@ def write_together(
     path: Path, arrays: Mapping[str, Any], notes: Notes, write: Callable[[Callable[[str], Any]], None]
 ) -> None:
     """Process 0 calls `write` with a function that gives a tensor by name. If that fails, every process raises."""
+    settle(arrays)
     require_agreement(path, arrays, notes)
     names = sorted(arrays)
     if jax.process_index() != 0:

@@ -97,7 +97,7 @@ def open_series(path: Path, files: Sequence[Path]) -> Safetensors:
     for shard in shards:
         for key in shard.extents:
             if holders.setdefault(key, shard.path) != shard.path:
-                reason = f"{quoted(holders[key].name)} has it too, and no index chooses; to read one alone, rename it"
+                reason = f"{quoted(holders[key].name)} has it too, and there is no index; to read one alone, rename it"
                 raise CheckpointError(shard.path, reason, key)
     return Safetensors(path, shards)
 

@@ -38,7 +38,7 @@ class Settings:
             node = None if entry else self._take_scalars(setting)
             if keys:
                 self._set(setting, self._given.values[keys[0]], "`static=`")
-            elif entry:
+            elif entry and not self._is_placeholder(entry, setting):
                 self._restore(setting, self._contents.statics[entry.key])
             elif node:
                 self._set(setting, self._assembled(node, setting.declared), "the file")
@@ -55,6 +55,14 @@ class Settings:
         for setting in sorted(unknown, key=lambda setting: len(steps(setting.name))):
             self._infer(setting, sizes, are_tensors_found)
         self._report_asked()
+
+    def _is_placeholder(self, entry: Entry, setting: Setting) -> bool:
+        """Orbax writes None for optax's `EmptyState`, and `eqx.filter` leaves None for a function or a number."""
+        if self._contents.statics[entry.key] is not None or setting.default is None:
+            return False
+        if setting.is_example and _is_empty_node(setting.default):
+            return True
+        return not self._contents.is_saved and (callable(setting.default) or not suits(setting.declared, None))
 
     def _is_scalar(self, entry: Entry) -> bool:
         if entry.is_static:
@@ -130,9 +138,6 @@ class Settings:
         return any(axis.size == size for s in self._plan.slots for axis in s.names.resolve_axes(s.declared.axes))
 
     def _restore(self, setting: Setting, data: Any) -> None:
-        if data is None and setting.is_example and _is_empty_node(setting.default):
-            setting.value = setting.default  # Orbax writes None for optax's `EmptyState` and `MaskedNode`
-            return
         classes = {cls.__name__: cls for cls in (*map(type, _parts(setting.default)), *classes_in(setting.declared))}
         try:
             self._set(setting, decode(data, classes), "the file")
@@ -141,7 +146,7 @@ class Settings:
                 case {"object": name} | {"default": name}:
                     self._recognize(setting, name, data)
                 case _:
-                    self._asked[setting] = f"was saved as {reprlib.repr(data)}, which means nothing for its type"
+                    self._asked[setting] = f"was saved as {reprlib.repr(data)}, which is not a value of its type"
 
     def _recognize(self, setting: Setting, name: Any, data: Mapping[str, Any]) -> None:
         """Find a value that a file cannot hold in the template or among the defaults."""
@@ -156,7 +161,7 @@ class Settings:
             if "fingerprint" not in data or is_known or fingerprint(value) == data["fingerprint"]:
                 setting.value = value
                 return
-        other = ", and the program's one of that name differs from it" if named else ""
+        other = ", and the one of that name in the template differs from it" if named else ""
         self._asked[setting] = f"was {quoted(name)}, which a file cannot hold{other}"
 
     def _set(self, setting: Setting, value: Any, source: str) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,8 +22,14 @@ Device: TypeAlias = Any
 
 STRING = np.dtype(object)
 MAX_RANK = 64  # NumPy's
+NARROW = {
+    dtype.name: dtype
+    for kind in vars(ml_dtypes).values()
+    if isinstance(kind, type) and issubclass(kind, np.generic) and (dtype := np.dtype(kind)).itemsize == 1
+}
+"""The dtypes of 8 bits or fewer that JAX adds to NumPy's."""
 
-_READABLE = {element.dtype for element in ELEMENTS} - {STRING}
+_READABLE = {*(element.dtype for element in ELEMENTS), *NARROW.values()} - {STRING}
 
 
 class TensorType(NamedTuple):

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import filecmp
 import json
 import os
 import secrets
@@ -106,7 +107,7 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
         raise CheckpointError(path, "the file is read-only; make it writable, or choose another name")
     target = Path(os.path.realpath(path))  # a link stays, and leads to the new contents
     if os.path.islink(target):
-        raise CheckpointError(path, "this link leads back to itself")
+        raise CheckpointError(path, "this symbolic link points to itself")
     temporary = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -116,7 +117,9 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
-        temporary.replace(target)
+        # Each process may save a replicated tree, and the quickest may be reading the file by now.
+        if jax.process_count() == 1 or not (target.exists() and filecmp.cmp(temporary, target, shallow=False)):
+            temporary.replace(target)
     except OSError as error:
         reason = f"writing failed: {describe_failure(error)}; any earlier file is untouched"
         raise CheckpointError(path, reason) from error

@@ -235,7 +235,7 @@ FOUR = values(4).tobytes()
         ({b"w": entry([-4], FOUR)}, "not a list of sizes"),
         ({b"w": entry([1] * 65, FOUR[:4])}, "65 axes"),
         ({b"w": entry([4], FOUR, offset=-8)}, "negative"),
-        ({b"w": entry([4], FOUR, shard=3)}, "shard 3 of 1"),
+        ({b"w": entry([4], FOUR, shard=3)}, "shard 3, but there are only 1"),
         ({b"w": entry([4], FOUR, dtype=99)}, "dtype 99"),
         ({b"w": b"\xff"}, "cannot be parsed"),
         ({b"w": entry([4], slices=[[(2, 4)]])}, "outside its shape"),

@@ -75,7 +75,7 @@ def test_attention_takes_pytorchs_fused_projection(write):
 def test_a_fused_projection_that_does_not_split_is_refused(write):
     path = write({"in_proj_weight": normal(8, 4), "out_proj.weight": normal(4, 4)})
 
-    assert "does not split in 3" in refusal(path, like=nn.MultiHeadAttention, layout="torch", static={"heads": 2})
+    assert "does not split into 3" in refusal(path, like=nn.MultiHeadAttention, layout="torch", static={"heads": 2})
 
 
 def test_a_stack_of_layers_keeps_its_leading_axis(write):
@@ -195,7 +195,7 @@ def test_advice_to_pass_a_layout_warns_of_transposing_twice(write):
         {"1.weight": ("1.weight", lambda x: x.T)},
     )
 
-    assert "transpositions out of `rename`" in refusal(path, like=list[nn.Linear], rename=by_hand)
+    assert "remove your own transposes" in refusal(path, like=list[nn.Linear], rename=by_hand)
 
 
 def test_weights_that_fit_in_both_orders_only_together_need_a_layout(write):
@@ -263,7 +263,7 @@ def test_no_order_of_channels_is_advised_when_several_fit(write, stored, wanted,
 def test_advice_to_transpose_names_the_square_tensors_that_would_stay_wrong(write):
     like = {"wide": dsl.zeros((2, 3)), "square": dsl.zeros((3, 3))}
 
-    assert "need transposing too: `square`" in refusal(write({"wide": normal(3, 2), "square": normal(3, 3)}), like=like)
+    assert "need it too: `square`" in refusal(write({"wide": normal(3, 2), "square": normal(3, 3)}), like=like)
 
 
 TIED = {"embed": nn.Embedding, "head": nn.Linear}

@@ -72,9 +72,8 @@ def test_one_error_lists_every_fault(write):
         '      it fits if transposed: map it to `("blocks.0.up.weight", lambda x: x.T)` in `rename`',
         "  = mistyped: `blocks.1.up.bias` is f16[8], but should be T[2*d]",
         "      `T` is f32, from blocks.0.up.bias: f32[8]; nothing is promoted implicitly",
-        "  = `rename=` maps the file's names to the fields', or to None to drop a tensor",
-        "  = nothing is cast unless you ask: `cast=True` gives the declared dtypes, "
-        "and `cast=dsl.f32` one for all floats",
+        "  = use `rename=` to map a name in the file to a field's name, or to None to drop that tensor",
+        "  = to convert dtypes, pass `cast=True` for the declared ones, or `cast=dsl.f32` to make every float f32",
     ]
 
 
@@ -298,7 +297,7 @@ def test_lamp_reports_too_few_too_many_and_its_bias_with_a_repair_that_works():
     assert 'map it to `("1", lambda x: x.squash())`' in message
     layer = load(weight + bias + bias, like=Linear, rename={"1": ("1", lambda x: x.squash()), "2": None})
     assert layer.bias.tolist() == [0, 1, 2]
-    assert "does not tell the lengths" in refusal(ShapeError, weight, like=(Perceptron, Perceptron))
+    assert "cannot give the lengths" in refusal(ShapeError, weight, like=(Perceptron, Perceptron))
 
 
 @pytest.mark.parametrize("part", [None, "optimizer"])

@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -40,6 +41,28 @@ def test_a_training_state_loads_exactly(tmp_path, options):
     assert_same(load(tmp_path / "run", like=training(0)), training(3))
     assert_same(load(tmp_path / "run", like=Linear, part="model"), training(3)["model"])
     assert dsl.io.open(tmp_path)["run.step"].item() == 3
+
+
+def test_what_equinox_filtered_out_comes_from_the_template(tmp_path):
+    def model(start):
+        return [eqx.nn.Lambda(jnp.tanh), eqx.nn.Dropout(0.25), jnp.asarray(values(2, dtype=jnp.int4, start=start))]
+
+    ocp.v1.save(tmp_path / "run", eqx.filter(model(3), eqx.is_array))
+
+    assert_same(load(tmp_path / "run", like=model(0)), model(3))
+
+
+def test_orbax_alone_restores_records_into_a_template(tmp_path):
+    mesh = jax.make_mesh((2,), ("model",), devices=jax.devices("cpu")[:2])
+    layer = jax.device_put(dsl.nn.LayerNorm.init(4, eps=0.5), jax.NamedSharding(mesh, jax.P("model")))
+    run = {"model": layer, "optimizer": optax.scale_by_adam().init(layer)}
+    with ocp.StandardCheckpointer() as checkpointer:
+        checkpointer.save(tmp_path / "run", run)
+        checkpointer.wait_until_finished()
+        restored = checkpointer.restore(tmp_path / "run", jax.tree.map(ocp.utils.to_shape_dtype_struct, run))
+
+    assert_same(restored, run)
+    assert restored["optimizer"].mu.scale.array.sharding == layer.scale.array.sharding
 
 
 def test_a_misfit_is_reported_as_for_any_other_file(tmp_path):
@@ -81,6 +104,8 @@ def test_each_item_of_a_step_lies_under_its_name(tmp_path):
         dsl.io.open(tmp_path / "run")
 
 
+# After a failed read, Orbax closes its event loop while other reads are pending.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("use_ocdbt", [True, False])
 def test_no_truncated_or_missing_file_gives_other_values(tmp_path, use_ocdbt):
     tree = {"w": jnp.asarray(np.random.default_rng(0).normal(size=2000), jnp.float32), "key": jax.random.key(1)}
