@@ -1,7 +1,7 @@
 """What indices, keys and promises cost: `python -m benchmarks.beyond_shapes [proofs] [runs]`.
 
 proofs  The processor time of checking each example in a new process, imports included, beside a checker without them.
-runs    GPT-2 small with its checks at run time, beside the same code under `DSL_CHECK=off`.
+runs    That of GPT-2 small with its checks at run time, beside the same code under `DSL_CHECK=off`.
 """
 
 import contextlib
@@ -10,6 +10,7 @@ import os
 import resource
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from unittest import mock
@@ -25,7 +26,7 @@ from dsl._wrappers.checking import check_contract
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = [*sorted(ROOT.glob("examples/*.py")), ROOT / "examples/digits/model.py"]
-PROOF_ROUNDS, RUN_ROUNDS = 3, 60
+PROOF_ROUNDS, RUN_ROUNDS = 3, 30
 BATCH, SEQ = 2, 64
 
 
@@ -70,19 +71,17 @@ def proofs() -> Iterator[Row]:
 
 def runs() -> Iterator[Row]:
     ids = dsl.tensor(jax.random.randint(jax.random.key(0), (BATCH, SEQ + 1), 0, 50257))
-    weights, works = None, []
+    weights, works, results = None, [], []
     for level in ("full", "off"):
         with mock.patch.dict(os.environ, DSL_CHECK=level):  # it is read at definitions and while tracing
             gpt2 = load(ROOT / "examples/gpt2.py", f"gpt2_{level}")
             weights = weights or jax.tree.leaves(gpt2.untrained())
             model = jax.tree.unflatten(jax.tree.structure(jax.eval_shape(gpt2.untrained)), weights)
             works.append(works_of(gpt2, model, ids))
-            first = [np.asarray(work()) for work in works[-1]]
-        if level == "full":
-            expected = first
+            results.append([np.asarray(work()) for work in works[-1]])
     for index, name in enumerate(("forward", "training step")):
-        require_close(name, first[index], expected[index], 1e-5)
-        rounds = timed([work[index] for work in works], RUN_ROUNDS)
+        require_close(name, results[0][index], results[1][index], 1e-5)
+        rounds = timed([work[index] for work in works], RUN_ROUNDS, clock=time.process_time)
         yield Row.of(f"GPT-2 {name}, checks on and off", rounds, 1.02)
 
 

@@ -100,7 +100,8 @@ def is_computed(bound: Bound) -> bool:
     """Whether an index is more than a number that is written in the program, or a size."""
     varying = ("argument", "iota", "carry", "scan_in")
     made_from = bound.array.upstream(bool)
-    return bound.array.is_data or any(x.name in varying or (x.name == "literal" and x.shape) for x in made_from)
+    is_listed = any(x.name in varying or (x.name == "literal" and x.shape) for x in made_from)
+    return bound.array.is_data or bound.array.is_random or is_listed
 
 
 def _prove(bound: Bound) -> bool:

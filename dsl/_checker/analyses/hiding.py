@@ -6,7 +6,7 @@ import numpy as np
 
 from dsl._checker.analyses.constants import Array, Unknown
 from dsl._checker.analyses.replay import Replay
-from dsl._checker.ir.graph import Loop, Node
+from dsl._checker.ir.graph import Loop, Node, arguments_of
 from dsl._checker.ir.primitives import ELEMENTWISE, FORMS, SCATTERS, SLICES, VIEWS
 
 _MOVES = VIEWS | SLICES | {"rev", "concatenate", "stack", "pad", "scatter", "dynamic_update_slice"}
@@ -81,12 +81,4 @@ def _follow(run: Replay, user: Node, spoiled: dict[Node, Array], index: Node) ->
 
 def _is_the_callers(mask: Node, index: Node) -> bool:
     """Whether a mask is made from an argument that the index is not, so that a caller may keep the two in step."""
-    return not _arguments_of(mask) <= _arguments_of(index)
-
-
-def _arguments_of(node: Node) -> set[Node]:
-    found = set(pending := [node])
-    for each in pending:
-        pending += (fresh := [x for x in each.inputs if x not in found and x.is_data])
-        found.update(fresh)
-    return {x for x in found if x.name == "argument"}
+    return not {*arguments_of(mask)} <= {*arguments_of(index)}

@@ -15,7 +15,7 @@ from dsl._checker.analyses.integers import Integers
 from dsl._checker.analyses.ranges import limits_of
 from dsl._checker.analyses.replay import Replay, wrong_elements
 from dsl._checker.analyses.terms import Term
-from dsl._checker.ir.graph import Graph, Node
+from dsl._checker.ir.graph import Graph, Node, arguments_of
 from dsl._checker.ir.primitives import GUARD
 from dsl._core.guards import Role
 
@@ -23,6 +23,7 @@ _FAR = 2**40
 _SIZES = ((2, 4), (0, 4), (0, 64), (0, 2**16))
 """Where to look for sizes, in turn."""
 _SMALL = 64
+_MOST_INPUTS = 3
 
 
 def _ramp(shape: list[int]) -> Array:
@@ -54,6 +55,7 @@ def overruns(bound: Bound, *, needs_bounded_inputs: bool) -> Iterator[Overrun]:
     for is_high in (True, False):
         for values, sizes in _suspects(bound, is_high):
             if needs_bounded_inputs and _depends_on_data(bound) and can_be_beyond(bound, sizes, _FAR, is_high):
+                yield from _saturated(bound, sizes) if is_high else ()
                 break
             yield from _replays(bound, values, sizes, is_high)
 
@@ -133,6 +135,34 @@ def _replays(bound: Bound, values: Integers, sizes: dict[str, int], is_high: boo
         budget.replays -= run.has_used_jax
         if not run.arguments:
             return
+
+
+def _saturated(bound: Bound, sizes: dict[str, int]) -> Iterator[Overrun]:
+    """An index from floats that stops just past the end however large they are, as the last bin of a histogram does."""
+    inputs, budget = arguments_of(bound.array), budget_of(bound.node.graph)
+    if (
+        bound.node.scopes
+        or not 0 < len(inputs) <= min(_MOST_INPUTS, budget.replays)
+        or any(x.kind != "f" for x in inputs)
+    ):
+        return
+    found = None
+    with contextlib.suppress(Unknown, RecursionError):
+        for largest in (None, *inputs):
+
+            def fill(run: Replay, node: Node, largest: Node | None = largest) -> Array:
+                if node.kind != "f":
+                    raise Unknown
+                return ((1 - 2 * _ramp(run.shape(node))) * (30_000 if node is largest else 30)).astype(node.dtype)
+
+            run = Replay(sizes, fill)
+            array = run[bound.array] if bound.column is None else run[bound.array][..., bound.column]
+            budget.replays -= run.has_used_jax
+            if ((array < run.size(bound.low)) | (array > (end := run.size(bound.end)))).any():
+                return
+            wrong = (array == end) & (wrong_elements(run, bound.node) if bound.node.name == GUARD else True)
+            found = found or (Overrun(run, np.asarray(wrong), end, frozenset(sizes)) if wrong.any() else None)
+        yield from [found] if found else []
 
 
 def _filler(values: Integers, trial: int) -> Callable[[Replay, Node], Any]:

@@ -4,7 +4,7 @@ A rule may name too many, but never too few. A primitive without a rule reads ev
 """
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import z3
@@ -16,6 +16,7 @@ from dsl._checker.analyses.moves import SOURCES, corner, fitted, gathered, padde
 from dsl._checker.analyses.terms import Position, Term
 from dsl._checker.ir.graph import Loop, Node
 from dsl._checker.ir.primitives import ELEMENTWISE, GUARD, REDUCTIONS, SCATTERS, named
+from dsl._sizes.expressions import Expr
 
 POINTWISE = (ELEMENTWISE - {"device_put"}) | named(
     "nextafter population_count clz igamma igammac polygamma zeta bessel_i0e bessel_i1e regularized_incomplete_beta "
@@ -152,7 +153,9 @@ def _scatter(e: Element) -> Iterator[Read]:
     for axis, paired in zip(numbers.operand_batching_dims, numbers.scatter_indices_batching_dims, strict=True):
         known[picks[paired]] = e.position[axis]
     source, lands = _at(e, updates, known), list[Term]()
-    yield Read(operand, e.position)
+    is_set_once = e.node.name == "scatter" and e.node.params["update_jaxpr"] is None and not picks
+    widths = [updates.shape[window[axis]] if axis in window else 1 for axis in range(len(operand.shape))]
+    yield Read(operand, e.position, z3.Not(_is_overwritten(e, widths)) if is_set_once else None)
     for column, axis in enumerate(indexed):
         place = [*(source[pick] for pick in picks), e.values.number(column)]
         yield Read(indices, place, e.values.all(lands))
@@ -162,6 +165,15 @@ def _scatter(e: Element) -> Iterator[Read]:
         moved = start if is_dropped else fitted(e, start, operand.shape[axis], width)
         lands.append(z3.Or(moved + offset == e.position[axis], start + offset == e.position[axis]))
     yield Read(updates, source, e.values.all(lands))
+
+
+def _is_overwritten(e: Element, widths: Sequence[Expr]) -> Term:
+    """By the one window of a scatter, as in `x.at[:, 0].set(0)`."""
+    columns, conditions = e.node.params["dimension_numbers"].scatter_dims_to_operand_dims, []
+    for axis, (at, width, size) in enumerate(zip(e.position, widths, e.node.shape, strict=True)):
+        start = e.of(1, [e.values.number(columns.index(axis))]) if axis in columns else e.values.number(0)
+        conditions += [start == fitted(e, start, size, width), e.values.inside([at - start], [width])]
+    return e.values.all(conditions)
 
 
 def _reduce(e: Element) -> Iterable[Read]:

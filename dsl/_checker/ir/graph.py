@@ -155,6 +155,15 @@ def dependents(starts: Iterable[Node], barriers: Collection[str] = ()) -> set[No
     return found
 
 
+def arguments_of(node: Node) -> list[Node]:
+    """Those that it depends on, other than through a random draw."""
+    found = set(pending := [node])
+    for each in pending:
+        pending += (fresh := [x for x in dict.fromkeys(each.inputs) if x not in found and x.is_data])
+        found.update(fresh)
+    return [x for x in pending if x.name == "argument"]
+
+
 @functools.cache
 def _kind(dtype: Any) -> str:
     return next((k for k, kind in _KINDS.items() if isinstance(dtype, np.dtype) and jnp.issubdtype(dtype, kind)), "")

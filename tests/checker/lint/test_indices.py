@@ -14,6 +14,11 @@ OUT_OF_RANGE = {
     "accumulate": ("n d", lambda x, d: x.at[:, d].add(1), lambda x, d: x.at[:, d - 1].add(1)),
     "list": ("n 4", lambda x: x[:, [1, 2, 4]], lambda x: x[:, [0, 1, 3]]),
     "shifted range": ("n", lambda x, n: x[jnp.arange(n) + 1] - x, lambda x, n: x[(jnp.arange(n) + 1) % n] - x),
+    "the greatest value's bin": (
+        "n",
+        lambda x: jnp.zeros(8).at[(8 * (x - x.min()) / jnp.ptp(x)).astype(int)].add(1),
+        lambda x: jnp.zeros(8).at[(7 * (x - x.min()) / jnp.ptp(x)).astype(int)].add(1),
+    ),
     "rows of the wrong axis": (
         "n c, i32: c",
         lambda z, y, c: z[jnp.arange(c), y],
@@ -139,6 +144,7 @@ DELIBERATE = {
     "write sent past the end": ("n, bool: n", lambda x, m, n: x.at[jnp.where(m, jnp.arange(n), n)].set(0)),
     "zeros added past the end": ("n", lambda x, n: x.at[i := jnp.arange(n) + 1].add(jnp.where(i < n, x, 0))),
     "masked by the caller": ("n, bool: n", lambda x, m, n: jnp.where(m, x[jnp.arange(n) + 1], 0)),
+    "a ratio of two inputs": ("n, n", lambda x, top: jnp.arange(8)[(8 * x / top).astype(int)]),
     "a float with no bound": ("n, m", lambda x, u: x[u.astype(int)]),
     "bounded on one side": ("n, i32: m", lambda x, i, n: x[jnp.minimum(i, n - 1)]),
     "bytes": ("n, u8: m", lambda x, i: x[i]),

@@ -128,6 +128,10 @@ CAUSAL = {
         lambda x, w, n: lax.reduce_window(x, 0.0, lax.add, (1, 3, 1), (1, 1, 1), "SAME"),
         lambda x, w, n: lax.reduce_window(x, 0.0, lax.add, (1, 3, 1), (1, 1, 1), ((0, 0), (2, 0), (0, 0))),
     ),
+    "overwritten": (
+        lambda x, w, n: jnp.roll(x, 1, 1).at[:, -1].set(0),
+        lambda x, w, n: jnp.roll(x, 1, 1).at[:, 0].set(0),
+    ),
     "shift": (lambda x, w, n: jnp.roll(x, 1, 1), lambda x, w, n: jnp.concatenate([x[:, :1], x[:, :-1]], 1)),
     "gather": (
         lambda x, w, n: x[:, (jnp.arange(n) + 1) // 2 * 2],
