@@ -53,6 +53,7 @@ CHANGES = {
     "listing": ({"m.py": choosing("glob.glob('listing/flags/*')"), "flags/.keep": ""}, {"flags/a": ""}),
     "existence": ({"m.py": choosing("os.path.exists('existence/flag')")}, {"flag": ""}),
     "variable": ({"m.py": choosing("os.environ.get('TOKEN')")}, {}),
+    "any_variable": ({"m.py": choosing("'hunter2' in os.environ.values()")}, {}),
 }  # fmt: skip
 FILES = {f"{name}/m.py" for name in CHANGES}
 
@@ -137,14 +138,15 @@ def test_no_cache_neither_reads_nor_writes(project):
     assert entry.stat().st_mtime_ns == written
 
 
-def test_a_run_from_the_cache_imports_no_jax(project):
-    done = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "dsl", "check", "."], cwd=project, capture_output=True, text=True
-    )
+def test_a_run_from_the_cache_imports_no_jax(tmp_path):
+    write(tmp_path, {"m.py": choosing("not os.environ['TF_CPP_MIN_LOG_LEVEL']")})  # importing JAX sets it
+    environment = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
+    command = [sys.executable, "-X", "importtime", "-m", "dsl", "check", "."]
 
-    assert done.stdout.endswith("1 proved\n")
-    assert "dsl._cli.session" in done.stderr
-    assert "numpy" not in done.stderr
+    cold, warm = (subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True) for _ in "12")
+
+    assert cold.stdout == warm.stdout == "proved f (Float: f32)\n1 proved\n"
+    assert ("numpy" in cold.stderr, "numpy" in warm.stderr) == (True, False)
 
 
 def test_what_may_not_happen_again_is_not_kept(tmp_path):

@@ -7,14 +7,15 @@ from collections.abc import Mapping
 from importlib.machinery import all_suffixes
 
 Inputs = dict[str, str]
-"""A value for each `KIND:SUBJECT`. The kinds are `file`, `folder`, `exists`, `variable`, `module` (a path without its
-suffix) and `import` (a top-level name). Any other is never confirmed."""
+"""A value for each `KIND:SUBJECT`. The kinds are `file`, `folder`, `exists`, `variable`, `environment` (all of it),
+`module` (a path without its suffix) and `import` (a top-level name). Any other is never confirmed."""
 
 Search = tuple[str, ...]
 """The folders in which a top-level name is looked for."""
 
 _MOST_BYTES_HASHED = 2**24
 _ABSENT = ""
+_CHANGING_EACH_RUN = frozenset({"_", "OLDPWD", "SHLVL", "PYTEST_CURRENT_TEST"})
 
 
 def digest(data: bytes | str) -> str:
@@ -54,6 +55,8 @@ class View:
                 return digest("/".join(name for name in names if not name.startswith((".", "__pycache__"))))
             case "variable":  # it may be a secret
                 return digest(self._environment[subject]) if subject in self._environment else _ABSENT
+            case "environment":
+                return digest(repr(sorted(it for it in self._environment.items() if it[0] not in _CHANGING_EACH_RUN)))
             case "module":
                 return self._source(os.path.basename(subject), (os.path.dirname(subject),))
             case "import":

@@ -5,6 +5,7 @@ import functools
 import importlib.util
 import os
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
@@ -14,12 +15,11 @@ from typing import Any
 from dsl._cli.caching.inputs import Inputs, Search, View
 from dsl._cli.targets import is_editable
 
+_ENVIRON: Any = type(os.environ)
 _EVENTS = frozenset({"open", "os.listdir", "os.scandir", "socket.connect"})
 _ASK_WHAT_EXISTS = {os.path: ("exists", "isfile", "isdir"), Path: ("exists", "is_file", "is_dir")}
 """Python raises no audit event for these."""
 _DEVICES = ("/dev/", "/proc/", "/sys/")
-_OF_THE_SHELL = frozenset({"_", "OLDPWD", "SHLVL", "PYTEST_CURRENT_TEST"})
-"""These differ from run to run, and are read only by code that copies the whole environment."""
 _LOOKS_FOR_MODULES = ("importlib", "_frozen_importlib", View.__module__)
 
 
@@ -32,17 +32,22 @@ class Recorder:
         self._own: tuple[str, ...] = ()
         self._seen: set[str] = set()
         self._fresh: Inputs = {}
-        self._read_variable = type(os.environ).__getitem__
 
     def start(self) -> None:
         """For the rest of the process's life."""
         note, note_import, find_spec = self.note, self._note_import, PathFinder.find_spec
+        is_the_users_call = self._is_the_users_call
 
-        class Environment(type(os.environ)):  # type: ignore[misc]
+        class Environment(_ENVIRON):  # type: ignore[misc]
             def __getitem__(self, name: str) -> Any:
-                if name not in _OF_THE_SHELL:
+                if sys._getframe(1).f_code.co_name not in ("__iter__", "copy"):
                     note("variable", name)
                 return super().__getitem__(name)
+
+            def __iter__(self) -> Any:
+                if is_the_users_call():  # a library that looks through it as it is imported, as tqdm does, is not
+                    note("environment", "")
+                return super().__iter__()
 
         # In place of a finder of our own, since hooks such as jaxtyping's come first and call this themselves.
         def noting(name: str, path: Sequence[str] | None = None, target: ModuleType | None = None) -> ModuleSpec | None:
@@ -82,7 +87,15 @@ class Recorder:
 
     def environment_now(self) -> dict[str, str]:
         """Without depending on it."""
-        return {name: self._read_variable(os.environ, name) for name in os.environ}
+        return {name: _ENVIRON.__getitem__(os.environ, name) for name in _ENVIRON.__iter__(os.environ)}
+
+    def _is_the_users_call(self) -> bool:
+        for frame, _ in traceback.walk_stack(sys._getframe()):
+            if self.follows(frame.f_code.co_filename):
+                return True
+            if frame.f_code.co_name == "<module>":
+                break
+        return False
 
     def _noting_existence(self, ask: Callable[..., bool]) -> Callable[..., bool]:
         @functools.wraps(ask)

@@ -22,7 +22,7 @@ from dsl._cli.workers.process import Lost, OnWait, Process
 from dsl._cli.workers.steps import Step, steps_of
 
 _SECONDS_WORTH_SHARING = 0.25
-_MOST_UNUSED_TEMPLATES = 8
+_MOST_UNUSED_TEMPLATES, _MOST_IDLE = 8, 2
 
 
 class Request(NamedTuple):
@@ -134,7 +134,7 @@ class Pool:
                     if request.call(process, "has_imported", request.file, request.place):
                         self._idle.remove(process)
                         return process
-            stale = self._idle.pop(0) if self._idle else None  # so that there are never more workers than jobs
+            stale = self._idle.pop(0) if len(self._idle) > _MOST_IDLE else None
         if stale is not None:
             self._stop(stale)
         return None
@@ -184,10 +184,10 @@ class Pool:
                 break
             if not any(f"{step}.".startswith(f"{other}.") for other in tuple(self._threaded)):
                 kept.append(step)
-        ordered: list[Step] = []
-        for are_libraries, run in itertools.groupby(kept, key=lambda step: isinstance(step, str)):
-            ordered += sorted(run, key=lambda step: (-self._demand[step], step)) if are_libraries else run
-        return ordered
+        runs = [list(run) for _, run in itertools.groupby(kept, key=lambda step: isinstance(step, str))]
+        for libraries in (run for run in runs if isinstance(run[0], str)):
+            libraries.sort(key=lambda step: (-self._demand[step], step))
+        return list(itertools.chain(*runs))
 
     def _preload(self, prepared: _Prepared, steps: list[Step], request: Request) -> tuple[_Prepared, bool]:
         """Take steps until they are worth sharing, which the second result tells. A worker that one spoils is ended."""
