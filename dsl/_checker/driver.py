@@ -4,36 +4,28 @@ import contextlib
 import dataclasses
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any, Literal
+from typing import Any
 
-from dsl._checker import lint
-from dsl._checker.analyses.budget import Budget
-from dsl._checker.analyses.interpreter import tolerating
 from dsl._checker.case import CannotBuild, Case
-from dsl._checker.ir.flattening import flatten
-from dsl._checker.ir.graph import Graph
-from dsl._checker.ir.sources import indexing_codes
 from dsl._checker.outcome import Attempts, Evidence, Kind
 from dsl._checker.plan.blanks import Blanks, Used
 from dsl._checker.plan.enumerating import plan_signature
 from dsl._checker.plan.replanning import replan
 from dsl._checker.plan.values import plan_call
 from dsl._checker.promises import Promises
-from dsl._checker.ranging import breach, doubt_about, has_unread, indices_of, unproved_claims
+from dsl._checker.ranging import Reader
 from dsl._checker.reach import reach_of
 from dsl._checker.report.codes import unknown_codes
 from dsl._checker.report.diagnostics import IS_TRUSTED, Diagnostic, Report
-from dsl._checker.report.places import Place, definition_of, is_ignored, place_of
+from dsl._checker.report.places import Place, definition_of, is_ignored
 from dsl._checker.trace import deadline
 from dsl._checker.trace.effects import snapshot
-from dsl._checker.trace.path import TooManyBranches
 from dsl._checker.trace.refuting import narrowing_assert, refutation, traced_float_error
 from dsl._checker.trace.sized_ints import attempt
 from dsl._checker.trace.subject import Subject
 from dsl._checker.trace.tracing import trace
 from dsl._checker.trace.variables import wrong_annotations
 from dsl._checker.verdict import Decision, decide, decide_indices, is_settled, rests_on_a_guess
-from dsl._compat.frames import Site
 from dsl._signatures.signature import Signature
 
 
@@ -68,7 +60,7 @@ class Check:
         self.subject, self.evidence = Subject(signature, reach, is_thorough), Evidence()
         self._warnings: dict[tuple[str, int, str], tuple[bool, Diagnostic]] = {}
         self._callees: list[Any] = []
-        self._budget = Budget()
+        self._reader = Reader(self.subject, self.evidence, rests_on_a_guess)
 
     def decide(self, plan: Callable[[], Iterable[Case]]) -> Decision:
         subject, evidence, body = self.subject, self.evidence, self.subject.signature.body
@@ -136,16 +128,8 @@ class Check:
         """Find the warnings and the refuted callees of a case, and let go of its traces."""
         case, outcome = attempts[-1]
         for _, earlier in attempts:
-            for item in (*earlier.traces, *earlier.indexed) if not earlier.failure else ():
-                is_read = False
-                with tolerating(), contextlib.suppress(TooManyBranches):  # a size too deeply nested to read
-                    graph = flatten(item[0], item[1], self.subject.code.co_filename)
-                    self._read_graph(case, graph, is_linted=any(item is linted for linted in earlier.traces))
-                    is_read = True
-                if not is_read:
-                    self.evidence.indices.add("unknown")
-                    if indexing_codes(item[0], claims_only=True) is not None:
-                        self.evidence.gaps.append("cannot read the trace, so as to prove a `dsl.within`")
+            for warning, has_names in self._reader.read(case, earlier) if not earlier.failure else ():
+                self._warn(warning, has_names)
         if self.subject.is_thorough and outcome.passed and case.choices.has_usual_dtypes and not case.guesses:
             for warning, dimensions, is_symbolic in wrong_annotations(self.subject, case):
                 if not (case.loose.has_free_rank or rests_on_a_guess(case, dimensions, is_symbolic, False)):
@@ -157,36 +141,6 @@ class Check:
             self.evidence.gaps.append(f"it calls {callee[0]}, which is refuted, and so raises at any sizes")
         for _, earlier in attempts:
             earlier.traces, earlier.indexed, earlier.calls, earlier.proved = [], [], [], []
-
-    def _read_graph(self, case: Case, graph: Graph, *, is_linted: bool) -> None:
-        """Indices are read in every case, and the other warnings only in the usual ones."""
-        evidence, sizing = self.evidence, graph.sizing
-        graph.labels = {graph.nodes[place]: label for place, label in case.labels.items()}
-        graph.facts[Budget] = self._budget
-
-        def is_sure(finding: lint.Finding) -> bool:
-            names = finding.dimensions if sizing.is_symbolic else sizing.sample
-            return finding.dimensions is None or not rests_on_a_guess(
-                case, names or (), sizing.is_symbolic, finding.is_foreseen
-            )
-
-        if self.subject.is_thorough:
-            looks_further = not is_linted and "out-of-range" not in evidence.indices and not case.guesses
-            findings = (
-                lint.find_warnings(graph, None if is_linted else "index-range") if is_linted or looks_further else []
-            )
-            for finding in filter(is_sure, findings):
-                self._warn(_diagnostic("warning", finding, case), sizing.is_generic and is_linted)
-                evidence.indices.update(["out-of-range"] if finding.code == "index-range" else [])
-            if evidence.indices <= {"in-range"}:
-                evidence.indices.update(indices_of(graph))
-        if has_unread(graph, claims_only=True):
-            evidence.gaps.append("cannot prove a `dsl.within` inside a primitive such as `shard_map`")
-        for claim in unproved_claims(graph) if evidence.breach is None else ():
-            if (found := breach(claim, Site(self.subject.code, 0))) and is_sure(found):
-                evidence.breach = _diagnostic("error", found, case)
-                break
-            evidence.gaps.append(doubt_about(claim))
 
     def _warn(self, warning: Diagnostic, has_names: bool = True) -> None:
         key = warning.file, warning.line, warning.code
@@ -204,12 +158,11 @@ class Check:
                     continue
                 self._callees.append(family)
                 check = Check(signature, case, is_thorough=False)
-                if (error := check.error(check.decide(lambda: [case]))) and not is_ignored(error):  # noqa: B023
+                check.subject.answers = self.subject.answers
+                decision = check.decide(lambda: [case])  # noqa: B023
+                if (error := check.error(decision)) and not is_ignored(error):
                     return signature.name, error
+                is_local = "<locals>" in signature.body.__qualname__  # so it has no report of its own
+                if signature.promises and is_local and decision.verdict in ("tested", "skipped"):
+                    self.evidence.gaps.append(f"it calls {signature.name}, where {decision.reason}")
         return None
-
-
-def _diagnostic(severity: Literal["error", "warning"], finding: lint.Finding, case: Case) -> Diagnostic:
-    file, line, span = place_of(finding.site)
-    sizes = {name: size for name, size in (finding.sizes | case.fixed).items() if name in case.names}
-    return Diagnostic(severity, finding.code, file, line, finding.message, sizes, finding.notes, span)

@@ -1,9 +1,12 @@
 """The proof before a call: once for each family of calls, and never more than a few for one function."""
 
 import contextlib
+import inspect
 import re
 import warnings
+import weakref
 from collections.abc import Mapping
+from types import CodeType
 from typing import Any, NamedTuple
 
 from dsl._checker.case import Call, CannotBuild, Case
@@ -13,6 +16,7 @@ from dsl._checker.report.diagnostics import Diagnostic
 from dsl._checker.report.places import is_ignored
 from dsl._checker.report.render import render_details
 from dsl._checker.verdict import Decision
+from dsl._core.proof import state
 from dsl._signatures.signature import Signature
 from typeclasses import DTypeError, ShapeError, TensorTypeError
 
@@ -22,6 +26,9 @@ _PROOFS_OF_A_STRUCTURE = 8
 _CALLS_READ = 256
 """A call with an object that no key describes has to be read each time to learn its family."""
 _DTYPE_CODES = re.compile("dtype|overflow|not-a-tensor|-type|element|x64|traced-float")
+
+_closures: weakref.WeakKeyDictionary[CodeType, int] = weakref.WeakKeyDictionary()
+"""How many functions each inner `def` has made in real calls."""
 
 
 class TensorTypeWarning(UserWarning):
@@ -97,6 +104,15 @@ class Families:
 def _is_ours(decision: Decision) -> bool:
     """Whether the error is one of the language's own, and so no artefact of tracing."""
     return decision.refuted_by is not None and issubclass(decision.refuted_by[1].error.cls, TensorTypeError)
+
+
+def is_among_first_closures(function: Any) -> bool:
+    """Count a function that is made anew at each call of another. Only the first few are worth a proof."""
+    if state.checking:
+        return True
+    code = inspect.unwrap(function).__code__
+    _closures[code] = count = _closures.get(code, 0) + 1
+    return count <= _PROOFS_OF_A_STRUCTURE
 
 
 def as_error(diagnostic: Diagnostic) -> TensorTypeError:

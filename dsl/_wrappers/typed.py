@@ -28,7 +28,7 @@ from dsl._signatures.shapes import parse_shape
 from dsl._signatures.signature import RESULT, Signature, read_signature
 from dsl._signatures.types import ArrayType
 from dsl._wrappers.contract import ATTRIBUTE, Contract, is_enclosed, local_names
-from dsl._wrappers.families import Families, as_error
+from dsl._wrappers.families import Families, as_error, is_among_first_closures
 from dsl._wrappers.memory import is_iterator, is_safe_to_keep, remember, types_of
 from dsl._wrappers.pickling import picklable
 from typeclasses import DTypeError, ShapeError
@@ -85,7 +85,8 @@ def typed(
         return types.MethodType(typed(type(function).__call__, **options), function)
     contract = make_contract("typed", function, where, read_promises(independent, causal))
     contract.is_trusted |= trusted
-    calls = _Calls(contract, prove and not contract.is_trusted and not is_enclosed(function))
+    is_covered = is_enclosed(function) and not (contract.promises and is_among_first_closures(function))
+    calls = _Calls(contract, prove and not contract.is_trusted and not is_covered)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:

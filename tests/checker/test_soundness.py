@@ -45,3 +45,8 @@ def test_a_call_without_data_fails_just_when_a_real_one_does():
             outcomes[bool(oracle.failure(call)), bool(oracle.failure(call, is_real=True))] += 1
 
     assert outcomes.keys() == {(True, True), (False, False)}
+
+
+@pytest.mark.parametrize("seed", [6186, 8366, 19188])
+def test_a_call_that_jax_jit_turns_away_is_shown_at_sizes_that_the_body_admits(seed):
+    assert not judge(seed).faults

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from typing import Any
 
 from dsl._checker.case import Case
 from dsl._checker.ir.flattening import flatten
@@ -29,7 +28,6 @@ class Promises:
         self._subject, self._evidence = subject, evidence
         self._searches: list[tuple[Claim, Space]] = []
         self._graphs: dict[int, Graph] = {}
-        self._answers: dict[Any, Any] = {}
         self._idle = dict.fromkeys(subject.signature.promises)
 
     def hold(self, attempts: Attempts) -> None:
@@ -74,7 +72,7 @@ class Promises:
                 self._graphs[id(path)] = flatten(path.jaxpr, path.sizing, self._subject.code.co_filename)
             graph = self._graphs[id(path)]
             sources, targets = claim.ends(graph, case, path.declared)
-            dependence = Dependence(graph, claim.promise.may_reach, sources, self._answers, is_refuted)
+            dependence = Dependence(graph, claim.promise.may_reach, sources, self._subject.answers, is_refuted)
             for result, axes in targets:
                 if not dependence.keeps_order(result, axes):
                     cause = dependence.first_disorder(result)

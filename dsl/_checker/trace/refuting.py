@@ -2,13 +2,15 @@
 
 import dataclasses
 import inspect
+import itertools
 import re
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
 from dsl._checker.case import Case, Sizes
 from dsl._checker.ir.sizing import Sizing
-from dsl._checker.outcome import Error, Failure
+from dsl._checker.outcome import Error, Failure, Kind
 from dsl._checker.plan.uneven import how_to_pair, uneven_extents
 from dsl._checker.report.diagnostics import Diagnostic
 from dsl._checker.report.places import Place, definition_of, place_of
@@ -16,12 +18,14 @@ from dsl._checker.report.wording import PROMISE
 from dsl._checker.trace.exploring import explore
 from dsl._checker.trace.subject import Subject
 from dsl._checker.trace.tracing import trace
-from dsl._checker.trace.witnesses import shrink
+from dsl._checker.trace.witnesses import shrink, witnesses
 from dsl._compat.frames import Site
 from dsl._sizes.expressions import names_in
 from dsl._sizes.polynomials import expand
+from typeclasses import TensorTypeError
 
 _SIZES_SHOWN = 8
+_SIZES_TRIED = 40
 
 
 def refutation(subject: Subject, case: Case, failure: Failure) -> Diagnostic:
@@ -37,6 +41,8 @@ def refutation(subject: Subject, case: Case, failure: Failure) -> Diagnostic:
 
     free = {free for name in relevant for free in names_in(failure.region.resolve(name))}
     sizes = shrink(failure.region, failure.sizes, free if relevant else failure.region.minimums, fails)
+    if error.site is None and not issubclass(error.cls, TensorTypeError):  # a decorator turned the call away
+        sizes = next(filter(fails, _past_the_assertions(subject, case, failure, sizes)), sizes)
     message, notes = (error.message, error.notes) if failure.symbolic else _in_names(subject, failure, latest[-1])
     place = place_of(error.site) if error.site else _exit_of(subject, case, sizes)
     sizes |= case.fixed
@@ -54,6 +60,15 @@ def refutation(subject: Subject, case: Case, failure: Failure) -> Diagnostic:
     counterexample = {name: sizes[name] for name in case.names} | {name: case.numbers[name] for name in case.ints}
     counterexample |= {label: int(n) for label, n in choices.unusual.items() if label in choices.minor and n.isdigit()}
     return Diagnostic("error", error.code, *place[:2], message, counterexample | extents, notes, place.span)
+
+
+def _past_the_assertions(subject: Subject, case: Case, failure: Failure, first: Sizes) -> Iterator[Sizes]:
+    """Sizes that the body's own `assert`s admit, for a failure that comes before them."""
+    others = itertools.islice(witnesses(failure.region, subject.reach.constants, case.call), _SIZES_TRIED)
+    for sizes in itertools.chain([first], others):
+        error = trace(subject, dataclasses.replace(case, is_bare=True), sizes).error
+        if error is None or error.kind is not Kind.ASSERTED:
+            yield sizes
 
 
 def traced_float_error(subject: Subject, case: Case, failure: Failure) -> Diagnostic:

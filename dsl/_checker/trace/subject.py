@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from types import CodeType
+from typing import Any
 
 from dsl._checker.plan.blanks import Blanks
 from dsl._checker.reach import Reach
@@ -32,6 +33,8 @@ class Subject:
     """Whether trusted functions are taken at their word, and conversions have stand-ins. An export must run both."""
     undo: list[Callable[[], object]] = dataclasses.field(default_factory=list)
     """What to run after each trace, so that a real call finds its surroundings as they were."""
+    answers: dict[Any, Any] = dataclasses.field(default_factory=dict)
+    """What the solver has said of parts of its graphs, and of its callees'."""
     has_typed_callees: bool = False
     witnesses: int = 0
     equations: int = 0

@@ -242,6 +242,26 @@ def test_a_promise_over_a_protocol_is_left_to_each_call_and_runs_no_stand_in(cap
     assert (capfd.readouterr().err, caplog.text) == ("", "")
 
 
+def test_the_promise_of_a_closure_is_proved_or_else_its_caller_is_not():
+    def around(mix):
+        @dsl.typed
+        def outer(x: Steps, scale: Float32[Array, ""]) -> Steps:
+            @dsl.typed(causal="seq")
+            def inner(y: Steps) -> Steps:
+                return mix(y) * scale
+
+            return inner(x)
+
+        return outer
+
+    right, leaky = around(jnp.cumsum), around(jnp.flip)
+
+    assert (verdict(right), verdict(leaky)) == ("proved", "tested")
+    assert right(jnp.ones(3), jnp.float32(2)).tolist() == [2, 4, 6]
+    with pytest.raises(dsl.ShapeError, match='inner promises `causal="seq"`'):
+        leaky(jnp.ones(3), jnp.float32(2))
+
+
 def test_a_value_that_is_typed_like_another_has_that_ones_dimensions():
     Same = Annotated[Any, dsl.like("x")]
 
