@@ -94,7 +94,7 @@ def time_proof(spelling, count):
 def time_command(target):
     """The wall time and the processor time of `dsl check`, and its last line."""
     start, used = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    run = subprocess.run([sys.executable, "-m", "dsl", "check", target], capture_output=True, text=True)
+    run = subprocess.run([sys.executable, "-m", "dsl", "check", "--no-cache", target], capture_output=True, text=True)
     used = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used
     return time.perf_counter() - start, used, (run.stdout or run.stderr).splitlines()[-1]
 

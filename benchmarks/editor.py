@@ -33,7 +33,8 @@ def seconds_until_published(editor, source, is_awaited):
 
 def seconds_of_command(folder):
     start = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "dsl", "check", NAME], cwd=folder, capture_output=True, check=True)
+    command = [sys.executable, "-m", "dsl", "check", NAME, "--no-cache"]
+    subprocess.run(command, cwd=folder, capture_output=True, check=True)
     return time.perf_counter() - start
 
 

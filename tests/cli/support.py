@@ -10,6 +10,8 @@ import textwrap
 from pathlib import Path
 from typing import NamedTuple
 
+from dsl._cli.main import main as dsl_main
+
 HEADER = "import jax.numpy as jnp\nfrom jax import Array\nfrom jaxtyping import Float\n"
 
 # Each run is a fork of one process that has imported JAX, which saves seconds a test.
@@ -70,27 +72,30 @@ class Result(NamedTuple):
         return next(report["reason"] for report in self.functions if report["name"] == name)
 
 
-def start(folder, arguments, out, err, environment):
-    """Start `dsl ARGUMENTS`, writing to the files or terminals with these paths."""
-    process = _PROCESSES.Process(target=_main, args=(folder, [*map(str, arguments)], out, err, environment))
+def start(folder, arguments, out, err, environment, main=dsl_main):
+    """Start `dsl ARGUMENTS` or another program, writing to the files or terminals with these paths."""
+    process = _PROCESSES.Process(target=_main, args=(main, folder, [*map(str, arguments)], out, err, environment))
     process.start()
     return process
 
 
-def dsl(folder, *arguments, **environment):
+def dsl(folder, *arguments, main=dsl_main, **environment):
     with tempfile.TemporaryDirectory() as scratch:
         out, err = Path(scratch, "out"), Path(scratch, "err")
-        process = start(folder, arguments, out, err, environment)
+        process = start(folder, arguments, out, err, environment, main)
         process.join()
         return Result(process.exitcode, out.read_text(), err.read_text())
 
 
-def _main(folder, arguments, out, err, environment):
-    from dsl._cli.main import main
-
+def _main(main, folder, arguments, out, err, environment):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job is started with it ignored
     os.chdir(folder)
-    for name in ("NO_COLOR", "FORCE_COLOR", "GITHUB_WORKSPACE"):
+    for name in (
+        "NO_COLOR",
+        "FORCE_COLOR",
+        "GITHUB_WORKSPACE",
+        *(name for name in os.environ if name.startswith("PYTEST")),
+    ):
         os.environ.pop(name, None)
     os.environ.update(environment)
     for descriptor, path in ((1, out), (2, err)):

@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 import xml.etree.ElementTree as ET
@@ -21,11 +20,9 @@ FILES = {
 
 def run_pytest(folder, *arguments):
     """What was printed, and each test's outcome and its text."""
-    command = [sys.executable, "-m", "pytest", "--junitxml=report.xml", *arguments]
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST")}
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    done = dsl(folder, "--junitxml=report.xml", *arguments, main=pytest.main)
     cases = ET.parse(folder / "report.xml").iter("testcase")
-    return done.stdout, {
+    return done.out, {
         f"{case.get('classname')}:{case.get('name')}": (case[0].tag, case[0].text) if len(case) else ("passed", "")
         for case in cases
     }
@@ -100,6 +97,8 @@ def test_the_plugin_heeds_the_cache_the_baseline_and_pytests_own_selection(tmp_p
 def test_without_the_flag_nothing_is_checked_and_jax_is_not_imported(tmp_path):
     probe = "import sys\ndef test_light():\n    assert '_dsl_pytest' in sys.modules and 'jax' not in sys.modules\n"
 
-    _, results = run_pytest(write(tmp_path, {"test_light.py": probe, "bad.py": BAD}))
+    write(tmp_path, {"test_light.py": probe, "bad.py": BAD})
 
-    assert results == {"test_light:test_light": ("passed", "")}
+    done = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True)
+
+    assert done.stdout.splitlines()[-1].startswith("1 passed in")

@@ -33,7 +33,7 @@ def run(model, start):
 
 
 def test_the_training_step_is_proved_from_its_signature(capsys):
-    assert main(["check", lora.__file__, "--strict", "--format", "json"]) == 0
+    assert main(["check", "--no-cache", lora.__file__, "--strict", "--format", "json"]) == 0
     proved = {f["name"] for f in json.loads(capsys.readouterr().out)["functions"] if f["verdict"] == "proved"}
     assert proved >= {"LoRA.__call__", "adapted", "step"}
 

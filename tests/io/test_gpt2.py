@@ -59,7 +59,7 @@ def twin(weights, ids):
 
 
 def test_all_of_it_is_proved(capsys):
-    assert main(["check", gpt2.__file__, "--strict", "--format", "json"]) == 0
+    assert main(["check", "--no-cache", gpt2.__file__, "--strict", "--format", "json"]) == 0
     proved = {f["name"] for f in json.loads(capsys.readouterr().out)["functions"] if f["verdict"] == "proved"}
     assert proved >= {"GPT2.__call__", "GPT2.read", "GPT2.extend", "loss", "sample"}
 

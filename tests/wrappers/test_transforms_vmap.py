@@ -218,7 +218,9 @@ def test_the_command_checks_a_function_and_its_transforms_apart(tmp_path):
         "each, slope, plain = dsl.vmap(double, 'batch'), dsl.grad(double), dsl.vmap(lambda x: x)\n"
     )
 
-    run = subprocess.run([sys.executable, "-m", "dsl", "check", tmp_path, "--format", "json"], capture_output=True)
+    run = subprocess.run(
+        [sys.executable, "-m", "dsl", "check", "--no-cache", tmp_path, "--format", "json"], capture_output=True
+    )
 
     verdicts = {report["name"]: report["verdict"] for report in json.loads(run.stdout)["functions"]}
     assert verdicts == {"double": "proved", "vmap(double)": "proved", "grad(double)": "refuted"}

@@ -154,7 +154,7 @@ class Pool:
             prepared = self._through_templates(request, steps) if self._can_fork else None
         return prepared or self._entered(_Prepared(self._spawn()), request)
 
-    def _through_templates(self, request: Request, steps: list[Step]) -> _Prepared | None:
+    def _through_templates(self, request: Request, wanted: list[Step]) -> _Prepared | None:
         with self._starting:
             if not self._templates or self._templates[0].process.is_stopped:
                 root, self._root = _Prepared(self._root or self._spawn()), None
@@ -162,8 +162,8 @@ class Pool:
                 if not self._can_fork:
                     return self._entered(root, request)
                 self._templates.insert(0, root)
-        for _ in range(len(steps) + 1):  # each round settles a step
-            steps = self._shareable(steps)
+        for _ in range(len(wanted) + 1):  # each round settles a step
+            steps = self._shareable(wanted)
             if (prepared := self._fork(steps, request)) is None:
                 return None
             if rest := [step for step in steps if step not in prepared.steps]:

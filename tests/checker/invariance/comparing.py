@@ -29,7 +29,16 @@ def findings(sources, scratch, variant=None):
         (root / parent).mkdir(parents=True, exist_ok=True)
         for path, source in zip(paths, rewrite([sources[path] for path in paths]), strict=True):
             (root / path).write_text(source, encoding="utf-8")
-    command = [sys.executable, "-m", "dsl", "check", "--format", "json", *(root / path for path in sources)]
+    command = [
+        sys.executable,
+        "-m",
+        "dsl",
+        "check",
+        "--no-cache",
+        "--format",
+        "json",
+        *(root / path for path in sources),
+    ]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode in (0, 1), done.stderr
     found = collections.defaultdict(list)
