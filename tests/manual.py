@@ -9,6 +9,8 @@ import sys
 import types
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -23,6 +25,8 @@ def run_page(page):
     for block in _BLOCK.finditer(text):
         language, title, code = block.groups()
         line = text.count("\n", 0, block.start(3))
+        if language == "python" and re.search(r"(?m)^(from|import) flax\b", code):
+            pytest.importorskip("flax.nnx", exc_type=ImportError)  # it may lag behind the newest JAX
         if title:
             Path(title).write_text(code, encoding="utf-8")
         if language == "python":

@@ -192,6 +192,8 @@ class Case:
     """Whether they have those values at symbolic sizes too, and are not left unknown."""
     sized: tuple[str, ...] = ()
     """The plain ints that are taken for dimensions, since the body uses them as sizes."""
+    counts: tuple[str, ...] = ()
+    """The ints for an `__init__` that are known to bound a loop."""
     traced: tuple[str, ...] = ()
     """The floats that are traced whatever their values, as under `jax.jit`."""
     ties: tuple[Expr, ...] = ()

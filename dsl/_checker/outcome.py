@@ -106,6 +106,8 @@ class Outcome:
     """Whether it was only traced at a size or two, since no proof was to be had."""
     deciding_int: str | None = None
     """A plain int that is why, as it affects a shape or a branch."""
+    count: str | None = None
+    """An int for an `__init__` that is why, as it bounds a loop. The search for faults is left to another plan."""
     lengths: set[str] = dataclasses.field(default_factory=set)
     """If ints were taken for dimensions: the names in the lengths of the axes and the loops that were traced."""
     traces: list[Any] = dataclasses.field(default_factory=list)

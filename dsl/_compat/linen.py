@@ -16,6 +16,12 @@ def is_method_wrapper(function: Any) -> bool:
     return hasattr(function, "method_handler_wrapped") and code is not None and code.co_name == "wrapped_module_method"
 
 
+def without_wrapper(member: Any) -> Any:
+    """The property that Linen has wrapped, or any other member as it is."""
+    is_wrapper = type(member).__module__ == "flax.linen.module" and type(member).__name__.endswith("DescriptorWrapper")
+    return member.wrapped if is_wrapper else member
+
+
 def as_method(function: Callable[..., Any], member: Any) -> Any:
     """Wrap a function again that was taken out of a module's `member`, along with its other decorators."""
     if hasattr(function, "method_handler_wrapped"):

@@ -35,6 +35,7 @@ _SPECIAL_METHODS = frozenset({"__eq__", "__ne__", "__repr__", "__str__", "__form
 _TREE_FILES = frozenset(map(inspect.getfile, (jax.tree.map, jax.tree_util.tree_map)))
 """Their functions call what they are given, so like the standard library's they act for their caller."""
 _COMPARERS = frozenset({"eq", "ne", "contains", "count", "index", "countOf", "indexOf", "__eq__", "__ne__"})
+_TRUTH_TESTS = ("jump", "TO_BOOL", "UNARY_NOT")
 _HASH_HARMLESSLY = ("equinox", "flax")
 """These hash a size only for a cache of traces, or to refuse axes that differ."""
 
@@ -84,6 +85,9 @@ def active_path() -> Path | None:
 
 class SizeAsNumber(TypeError):
     """Python needs the value of a symbolic size."""
+
+    count: Any = None
+    """The size, if the code that needs it calls `range`."""
 
 
 def native_text(size: Any) -> str:
@@ -273,6 +277,8 @@ def _conversion(use: str, is_index: bool = False) -> Callable[[Any], Any]:
         path, asker, frame = _watcher(self)
         if frame.f_code.co_filename.startswith(_ALGEBRA_FILES) and use.startswith("as a Python int;"):
             return _NATIVE["__int__"](self)  # inside JAX's algebra, a size may be a constant
+        if path is not None and frame is sys._getframe(1) and kind_at(frame.f_code, frame.f_lasti) in _TRUTH_TESTS:
+            return int(not path.decide(self, "=="))  # `if parameter:` asks for its length
         if path is None or asker is Owner.JAX:  # JAX asks in order to learn whether a size is constant
             raise (TypeError if is_index else jax.errors.InconclusiveDimensionOperation)(
                 "a symbolic size cannot stand for a number here"
@@ -280,7 +286,9 @@ def _conversion(use: str, is_index: bool = False) -> Callable[[Any], Any]:
         if asker is Owner.USER and library_of(frame.f_code.co_filename):
             path.give_up(f"the size `{path.show(self)}` is used {use}")  # a library may catch the error
         # Only a propagating error stops the proof: NumPy tries conversions that it can do without.
-        raise SizeAsNumber(f"the size `{path.show(self)}` is used {use}")
+        error = SizeAsNumber(f"the size `{path.show(self)}` is used {use}")
+        error.count = self if is_index and "range" in frame.f_code.co_names else None
+        raise error
 
     return convert
 

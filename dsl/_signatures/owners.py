@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
+from dsl._compat.linen import without_wrapper
 from dsl._core.records import is_record_class
 
 
@@ -47,7 +48,7 @@ def is_method(function: Any) -> bool:
 
 def unwrap_member(member: Any) -> Any:
     """The plain function behind a class member, such as a property or a method under `jax.jit`."""
-    if isinstance(member, property):
+    if isinstance(member := without_wrapper(member), property):
         member = member.fget
     elif isinstance(member, functools.cached_property):
         member = member.func

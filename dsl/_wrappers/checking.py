@@ -7,9 +7,11 @@ from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, cast
 
 from dsl._checker.driver import check_call, check_signature
+from dsl._checker.plan.frameworks import linen
 from dsl._checker.report.diagnostics import IS_OPTED_OUT, Diagnostic, Report
 from dsl._checker.report.places import definition_of
 from dsl._compat.frames import user_frame
+from dsl._compat.linen import without_wrapper
 from dsl._core.frames import boundary
 from dsl._core.sizes import describe
 from dsl._signatures.owners import unwrap_member
@@ -32,6 +34,7 @@ def check(function: Any, /, *args: Any, **kwargs: Any) -> Report:
     """
     if not (args or kwargs):
         return check_contract(find_contract(function))
+    function, args, kwargs = linen.method_of_apply(function, args, kwargs)
     callee = Callee.of("check", function)
     args, kwargs, contract = (*callee.args, *args), callee.kwargs | kwargs, find_contract(callee.function)
     if contract.is_opted_out:
@@ -41,7 +44,7 @@ def check(function: Any, /, *args: Any, **kwargs: Any) -> Report:
 
 def find_contract(member: Any) -> Contract:
     """The contract of anything that leads to a function: a method, a property, an instance with `__call__`."""
-    if isinstance(member, property | functools.cached_property):
+    if isinstance(member := without_wrapper(member), property | functools.cached_property):
         member = member.fget if isinstance(member, property) else member.func
     while isinstance(member, functools.partial) and not (member.args or member.keywords):
         member = member.func
@@ -104,7 +107,7 @@ class Callee(NamedTuple):
         while callable(function) and not isinstance(function, type):
             if isinstance(function, functools.partial):
                 function, args, kwargs = function.func, (*function.args, *args), function.keywords | kwargs
-            elif inspect.ismethod(function):
+            elif hasattr(function, "__func__") and hasattr(function, "__self__"):  # Equinox has its own methods
                 function, args = function.__func__, (function.__self__, *args)
             elif inspect.isfunction(unwrap_member(function)):
                 return Callee(function, find_contract(function).signature(args[0] if args else None), args, kwargs)

@@ -91,7 +91,7 @@ def test_an_int_that_is_used_as_a_size_is_proved_for_positive_values():
     report = dsl.check(table)
 
     assert report.verdict == "proved"
-    assert {"rows >= 1", "columns >= 1", "width >= 1"} < set(report.covers["assumed"])
+    assert sorted(report.covers["assumed"]) == ["columns >= 1", "rows >= 1", "width >= 1"]
 
 
 def test_an_int_that_may_well_be_negative_is_not_taken_for_a_size():

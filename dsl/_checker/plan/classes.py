@@ -6,8 +6,11 @@ import typing
 from collections.abc import Collection
 from typing import Any
 
+import jax
+
 from dsl._checker.case import InitFailed
 from dsl._compat.raising import needs_values
+from dsl._compat.symbolic import SizeAsNumber
 from dsl._core.records import assemble
 
 _STAND_INS = 6
@@ -78,5 +81,7 @@ def instance_of(cls: type, fields: dict[str, Any], validates: bool) -> Any:
 def construct(cls: type, /, **arguments: Any) -> Any:
     try:
         return cls(**arguments)
+    except (SizeAsNumber, jax.errors.InconclusiveDimensionOperation):
+        raise  # the class has refused nothing
     except Exception as error:
         raise InitFailed(f"{cls.__name__}.__init__ raised {type(error).__name__}: {error}") from error

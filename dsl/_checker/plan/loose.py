@@ -1,14 +1,16 @@
 """Sizes that existing code needs to agree, though no annotation says so. Making them agree is a guess."""
 
 import collections
+import contextlib
 import dataclasses
 from collections.abc import Collection, Iterable
 from typing import Any
 
 from dsl._checker.case import Case, Loose
 from dsl._checker.outcome import Failure
-from dsl._sizes.expressions import names_in
+from dsl._sizes.expressions import Expr, names_in
 from dsl._sizes.polynomials import expand
+from dsl._sizes.solver import Undecided, solve
 from typeclasses import DTypeError
 
 _MOST_TIES = 32
@@ -83,6 +85,8 @@ def rests_on_loose_sizes(case: Case, failure: Failure) -> bool:
     if failure.claim is None:
         return bool(case.ties) or are_loose(case.loose, case.names)
     names, loose = names_in(failure.claim), case.loose
+    if _holds_only_at_one(case, failure.claim):
+        return False
     tied = {name for claim in case.ties for name in names_in(claim)}
     if (kin := _kin(case, names)).isdisjoint(tied):
         return are_loose(loose, names)
@@ -90,6 +94,16 @@ def rests_on_loose_sizes(case: Case, failure: Failure) -> bool:
     chosen = (loose.of_init or set()) - loose.shared
     is_declared = _is_difference(failure.claim) and len(names) == 2 and all(_kin(case, [n]) - chosen for n in names)
     return not is_declared or not kin.isdisjoint(loose.unnamed)
+
+
+def _holds_only_at_one(case: Case, claim: Expr) -> bool:
+    """Whether a named dimension must be 1, as for `h == (h + 1) // 2`. No choice of other sizes is to blame."""
+    names = names_in(claim)
+    if len(names) != 1 or names[0] not in case.names.keys() - case.loose.unnamed.keys() - case.loose.init_ints:
+        return False
+    with contextlib.suppress(Undecided):
+        return not case.ties and len(expand(claim[1])) > 1 and solve((claim,), {names[0]: 2}, {names[0]: 2}) is None  # type: ignore[index]
+    return False
 
 
 def are_loose(loose: Loose, names: Collection[str]) -> bool:

@@ -1,6 +1,7 @@
 """Plain ints and floats: unknown in a proof, and given values where that fails."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any
 
 from dsl._checker.case import Case
@@ -18,6 +19,11 @@ def values_for_numbers(case: Case) -> list[dict[str, Any]]:
     options[0] |= {name: 3 + 2 * index for index, name in enumerate(n for n in guessed if n in case.ints)}
     options[0] |= {name: 1 - 0.5 ** (index + 1) for index, name in enumerate(n for n in guessed if n in case.floats)}
     return options if guessed else options[:1]
+
+
+def assumed_of(numbers: Iterable[str]) -> list[str]:
+    names = dict.fromkeys(name.rpartition(".")[2] for name in numbers)
+    return [f"operators accept the value of {', '.join(names)}"] if names else []
 
 
 def renumber(attempts: Attempts) -> Case | None:

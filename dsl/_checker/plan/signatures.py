@@ -25,7 +25,7 @@ from dsl._checker.plan.containers import ContainerPlanner
 from dsl._checker.plan.frameworks.planner import FrameworkPlanner
 from dsl._checker.plan.instances import is_key
 from dsl._checker.plan.namesakes import type_of_namesakes
-from dsl._checker.plan.numbers import values_for_numbers
+from dsl._checker.plan.numbers import assumed_of, values_for_numbers
 from dsl._checker.plan.unknowns import built_once, plan_like
 from dsl._compat.bytecode import assertions, steps_of
 from dsl._core.records import is_named_tuple
@@ -111,8 +111,7 @@ class Planner(FrameworkPlanner, ContainerPlanner):
             self.case.facts += [("<=", name, _LARGEST_EXPONENT) for name in sorted(exponents)]
             self.case.gaps.append(f"`{min(exponents)}` is an exponent, and was tried only up to {_LARGEST_EXPONENT}")
         self.case.numbers = values_for_numbers(self.case)[0]
-        if names := dict.fromkeys(name.rpartition(".")[2] for name in self.case.numbers):
-            self.case.assumed.append(f"operators accept the value of {', '.join(names)}")
+        self.case.assumed += assumed_of(self.case.numbers)
         for cls in signature.classes:
             if overriding := self._look_up(self._overriding_subclass, cls):
                 self.case.assumed.append(f"no {cls.__name__} is of a subclass such as {overriding.__name__}")

@@ -12,7 +12,9 @@ import jax.numpy as jnp
 
 from dsl._checker.plan.callables import StandIn
 from dsl._checker.plan.fitting import holding, try_out
+from dsl._checker.plan.frameworks import linen
 from dsl._core.guards import Role
+from dsl._core.precision import as_body, widening
 from dsl._core.proof import state
 from dsl._signatures.binding import Binder
 from dsl._signatures.bounding import hold_to_bounds
@@ -43,11 +45,12 @@ def call_checked(
     progress.has_arguments, state.scope = True, signature.scope(binder)
     hold_to_bounds(signature.name, binder, None, Role.PREMISE)
     with holding(signature, binder, *_as_passed(signature, built, keywords)) as (args, kwargs):
-        value = args[0](*args[1:], **kwargs) if signature.is_init else signature.function(*args, **kwargs)
+        function = linen.applying(signature) if linen.is_method(signature) else signature.function
+        value = args[0](*args[1:], **kwargs) if signature.is_init else function(*args, **kwargs)
         if is_drained := signature.can_be_drained and inspect.isgenerator(value):
             value = _drain(signature, binder, value)
-        if isinstance(signature.function, jax.custom_vjp | jax.custom_jvp):
-            _differentiate(signature.function, args, kwargs)
+        if _has_rules(inspect.unwrap(signature.function, stop=_has_rules)):
+            _differentiate(function, args, kwargs)
     state.scope = None
     if signature.is_init:
         _check_instance(signature, binder, value)
@@ -94,6 +97,11 @@ def _as_passed(signature: Signature, built: dict[str, Any], keywords: Collection
     return call.args, call.kwargs | named
 
 
+def _has_rules(function: Any) -> bool:
+    """`dsl.custom_vjp` gives a plain function with JAX's method."""
+    return isinstance(function, jax.custom_jvp) or hasattr(function, "defvjp")
+
+
 def _differentiate(function: Callable[..., Any], args: Any, kwargs: Any) -> None:
     """Run a function's own rules for its derivative, which a plain call never does."""
     leaves, tree = jax.tree.flatten((args, kwargs))
@@ -102,8 +110,11 @@ def _differentiate(function: Callable[..., Any], args: Any, kwargs: Any) -> None
         args, kwargs = jax.tree.unflatten(tree, [inexact.get(index, leaf) for index, leaf in enumerate(leaves)])
         return list(filter(_is_inexact, jax.tree.leaves(function(*args, **kwargs))))
 
-    results, backward = jax.vjp(forward, {index: leaf for index, leaf in enumerate(leaves) if _is_inexact(leaf)})
-    backward(results)
+    def both_ways() -> None:
+        results, backward = jax.vjp(as_body(forward), {i: leaf for i, leaf in enumerate(leaves) if _is_inexact(leaf)})
+        backward(results)
+
+    widening("a derivative", both_ways, (args, kwargs))
 
 
 def _is_inexact(leaf: Any) -> bool:

@@ -123,7 +123,7 @@ class _Explorer:
     @property
     def _is_only_for_proof(self) -> bool:
         """Whether another plan will give the plain numbers values, if this one is no proof."""
-        return self._case.has_unknown_numbers or bool(self._case.sized)
+        return self._case.has_unknown_numbers or bool(self._case.sized or self._outcome.count)
 
     def _follow(self, path: SymbolicPath) -> list[tuple[Space, Sizes]]:
         """Trace one path, and return the sizes that remain."""
@@ -133,6 +133,8 @@ class _Explorer:
         gap, error = path.gap, result.error
         self._is_endless |= isinstance(result.exception, TooManyBranches)
         self._outcome.deciding_int = self._outcome.deciding_int or path.deciding_int
+        if (count := self._count_in(result, path)) is not None:
+            self._outcome.count, gap = count, gap or (f"`{count}` bounds a loop", None)
         if error is None:
             self._outcome.lengths.update(_lengths(result.jaxpr, path) if self._case.sized else ())
             gap = gap or (None if self._subject.reach.is_whole else ("it reaches too much code to read", None))
@@ -193,6 +195,11 @@ class _Explorer:
         if is_new := self._subject.watch.add(spots):
             self._subject.lemmas.clear()
         return is_new
+
+    def _count_in(self, result: Trace, path: SymbolicPath) -> str | None:
+        loose, size = self._case.loose, result.exception.count if isinstance(result.exception, SizeAsNumber) else None
+        names = names_in(path.expression(size)) if size is not None else ()
+        return next((n for n in names if n in loose.init_ints - loose.shared and n not in self._case.counts), None)
 
     def _cross_check(self, sample: Sizes, region: Space, calls_jax: bool) -> None:
         """Trace a proved path at concrete sizes, where that can show what the proof cannot."""
