@@ -106,7 +106,7 @@ CONVOLUTIONS = {
     "depthwise": (dsl.conv, (3, 45, 41, 8), (3, 2, 1, 8), {"padding": [(2, 0), (1, 3)], "dilation": (1, 2)}),
     "long": (dsl.conv, (1, 9001, 3), (67, 1, 6), {"stride": 2, "padding": "same"}),
     "narrow groups": (dsl.conv, (2, 9, 8, 7, 6), (2, 1, 3, 3, 40), {"stride": (3, 1, 2), "padding": 2}),
-    "wide groups, transposed": (dsl.conv_transpose, (2, 9, 8, 10), (3, 4, 5, 14), {"stride": 2, "padding": 1}),
+    "wide groups, transposed": (dsl.conv_transpose, (2, 29, 28, 10), (3, 4, 5, 14), {"stride": 2, "padding": 1}),
     "dense": (dsl.conv, (3, 71, 70, 33), (3, 3, 33, 64), {"stride": (2, 1), "dilation": (2, 1)}),
 }
 

@@ -1,7 +1,8 @@
 """Which lowering a call gets, by platform and size. Each function gives None for the operator's plain kernel.
 
 A lowering is offered only where its platform is JAX's default, so that a trace for a GPU holds nothing made for a CPU.
-`python -m benchmarks.kernels` times both sides of each threshold.
+The thresholds are where a lowering starts to gain more than it costs to compile; `python -m benchmarks.kernels` times
+sizes from there up.
 """
 
 import math
@@ -16,9 +17,9 @@ from dsl._ops.kernels import attention as tiled
 from dsl._ops.kernels import convolution as sliced
 from dsl._ops.kernels import pooling, running, sorting
 from dsl._ops.kernels import softmax as unguarded
-from dsl._ops.kernels.primitive import Lowering
+from dsl._ops.kernels.primitive import Function, Lowering
 from dsl._ops.neural import cudnn
-from dsl._ops.neural.windows import Plan, Pool
+from dsl._ops.neural.windows import Plan, Pool, convolve
 
 
 def _is_for_cpu(*operands: jax.Array) -> bool:
@@ -31,7 +32,7 @@ def _is_float(x: jax.Array) -> bool:
 
 def attention(q: jax.Array, k: jax.Array, v: jax.Array, *_: Any) -> Lowering | None:
     queries, keys = q.shape[-3], k.shape[-3]
-    if not _is_for_cpu(q, k, v) or queries < 64 or keys < 64:
+    if not _is_for_cpu(q, k, v) or queries < 64 or keys < 128:
         return None
     return tiled.IN_TILES if q.size // q.shape[-1] * keys >= 2**20 else None
 
@@ -47,8 +48,27 @@ def attends_in_cudnn(q: Any, k: Any, v: Any, has_bias: bool, causal: bool, scale
 
 
 def convolution(x: jax.Array, kernel: jax.Array, plan: Plan) -> Lowering | None:
-    products = len(x) * math.prod(plan.places) * kernel.size
-    return sliced.BY_TAPS if _is_for_cpu(x) and products >= (2**16 if plan.groups > 1 else 2**26) else None
+    if not _is_for_cpu(x) or _count_products(x, kernel, plan) < (2**16 if plan.groups > 1 else 2**26):
+        return None
+    return sliced.Methods(_for_result, _for_kernel).lowering()
+
+
+def _for_result(x: jax.Array, kernel: jax.Array, plan: Plan) -> Function:
+    if plan.groups == 1:
+        return convolve
+    if kernel.shape[-2] <= 4:
+        return sliced.by_slices
+    return sliced.by_groups if _count_products(x, kernel, plan) // plan.groups >= 2**19 else convolve
+
+
+def _for_kernel(x: jax.Array, cotangent: jax.Array, plan: Plan) -> Function:
+    if plan.groups == x.shape[-1] == cotangent.shape[-1]:
+        return sliced.gradient_by_channels
+    return sliced.gradient_by_taps if plan.groups == 1 and x.shape[-1] >= 32 else sliced.gradient_by_patches
+
+
+def _count_products(x: jax.Array, kernel: jax.Array, plan: Plan) -> int:
+    return len(x) * math.prod(plan.places) * kernel.size
 
 
 def max_pool(x: jax.Array, pool: Pool) -> Lowering | None:
@@ -80,15 +100,15 @@ def top_k(keys: jax.Array, top: sorting.Top) -> Lowering | None:
 
 
 def _sorts_by_ranks(x: jax.Array, axis: int) -> bool:
-    return _is_for_cpu(x) and (_is_float(x) or x.dtype.kind in "iub") and x.size >= 2**11 and x.shape[axis] >= 8
+    return _is_for_cpu(x) and (_is_float(x) or x.dtype.kind in "iub") and x.size >= 2**10 and x.shape[axis] >= 4
 
 
 def running_sum(x: jax.Array, axis: int) -> Lowering | None:
-    if not _is_for_cpu(x) or x.size < 2**16 or x.shape[axis] < 16:
+    if not _is_for_cpu(x) or x.size < 2**14 or x.shape[axis] < 16:
         return None
     if _is_float(x):
-        return running.BY_PRODUCTS
-    return running.BY_ROWS if x.dtype.kind in "iu" and x.size // x.shape[axis] >= 64 else None
+        return None if 1 < math.prod(x.shape[axis + 1 :]) < 8 else running.BY_PRODUCTS
+    return running.BY_ROWS if x.dtype.kind in "iu" else None
 
 
 def softmax(x: jax.Array, axis: int) -> Lowering | None:

@@ -6,7 +6,7 @@ A tap is one position in the window. What it sees at all the places is a strided
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,34 +14,41 @@ import numpy as np
 from jax import lax
 
 from dsl._ops.kernels.blocks import fold_blocks
-from dsl._ops.kernels.primitive import Lowering, Wanted
+from dsl._ops.kernels.primitive import Function, Lowering, Wanted
 from dsl._ops.neural.common import expand, widen
 from dsl._ops.neural.windows import Plan, convolve
 
 MOST_UNROLLED = 64
 """More taps than this take a loop."""
-NARROW_GROUP = 4
-"""Up to this many input channels in a group, products of slices beat a convolution for each group."""
-WIDE_GROUP = 32
-"""From this many, one tap makes a matrix product that is worth its own call."""
 PLACES = 4096
 """About how many places add to a kernel's gradient at a time."""
 
 
-def _run(x: jax.Array, kernel: jax.Array, plan: Plan) -> jax.Array:
-    if plan.groups == 1:
-        return convolve(x, kernel, plan)
-    method = _by_slices if kernel.shape[-2] <= NARROW_GROUP else _by_groups
-    return method(widen(x), widen(kernel), plan).astype(x.dtype)
+class Methods(NamedTuple):
+    """The choice of a method for each of the convolutions that a call and its gradient are made of."""
+
+    for_result: Callable[[jax.Array, jax.Array, Plan], Function]
+    """Given the input and the kernel, `convolve`, `by_groups` or `by_slices`."""
+    for_kernel: Callable[[jax.Array, jax.Array, Plan], Function]
+    """Given the input and the cotangent, one of the `gradient_by` functions."""
+
+    def lowering(self) -> Lowering:
+        return Lowering("cpu", functools.partial(_run, self), functools.partial(_pull_back, self))
 
 
-def _by_groups(x: jax.Array, kernel: jax.Array, plan: Plan) -> jax.Array:
+def _run(methods: Methods, x: jax.Array, kernel: jax.Array, plan: Plan) -> Any:
+    return methods.for_result(x, kernel, plan)(widen(x), widen(kernel), plan).astype(x.dtype)
+
+
+def by_groups(x: jax.Array, kernel: jax.Array, plan: Plan) -> jax.Array:
+    """XLA's convolution, for one group at a time."""
     parts = [jnp.moveaxis(_grouped(array, plan.groups), -2, 0) for array in (x, kernel)]
     results = lax.map(lambda pair: convolve(pair[0], pair[1], plan._replace(groups=1)), parts)
     return lax.collapse(jnp.moveaxis(results, 0, -2), -2)
 
 
-def _by_slices(x: jax.Array, kernel: jax.Array, plan: Plan) -> jax.Array:
+def by_slices(x: jax.Array, kernel: jax.Array, plan: Plan) -> jax.Array:
+    """A sum of slices, each times its weights."""
     *window, inputs, out = kernel.shape
     # For each input channel of a group, a copy of it in the place of each output channel.
     copies = jnp.repeat(jnp.moveaxis(_grouped(x, plan.groups), -1, 0), out // plan.groups, -1)
@@ -78,13 +85,13 @@ def _seen(padded: jax.Array, start: Any, places: Sequence[int], plan: Plan, last
     )
 
 
-def _pull_back(wanted: Wanted, x: jax.Array, kernel: jax.Array, cotangent: jax.Array, plan: Plan) -> Any:
+def _pull_back(methods: Methods, _: Wanted, x: jax.Array, kernel: jax.Array, cotangent: jax.Array, plan: Plan) -> Any:
     window, adjoint = kernel.shape[:-2], _adjoint(plan, x.shape[1:-1], kernel.shape[:-2])
     if math.prod(plan.input_dilations) == 1:
-        d_kernel = _kernel_gradient(widen(x), widen(cotangent), window, plan)
+        d_kernel = _kernel_gradient(methods, widen(x), widen(cotangent), window, plan)
     else:  # the adjoint has strides in place of the zeros between elements
-        d_kernel = _turned(_kernel_gradient(widen(cotangent), widen(x), window, adjoint), plan.groups)
-    return _run(cotangent, _turned(kernel, plan.groups), adjoint), d_kernel.astype(kernel.dtype)
+        d_kernel = _turned(_kernel_gradient(methods, widen(cotangent), widen(x), window, adjoint), plan.groups)
+    return _run(methods, cotangent, _turned(kernel, plan.groups), adjoint), d_kernel.astype(kernel.dtype)
 
 
 def _adjoint(plan: Plan, sizes: Sequence[int], window: Sequence[int]) -> Plan:
@@ -102,19 +109,17 @@ def _turned(kernel: jax.Array, groups: int) -> jax.Array:
     return lax.collapse(jnp.swapaxes(_grouped(lax.rev(kernel, range(kernel.ndim - 2)), groups), -1, -3), -2)
 
 
-def _kernel_gradient(x: jax.Array, cotangent: jax.Array, window: Sequence[int], plan: Plan) -> jax.Array:
+def _kernel_gradient(
+    methods: Methods, x: jax.Array, cotangent: jax.Array, window: Sequence[int], plan: Plan
+) -> jax.Array:
     """A sum over blocks of images, or of their rows, that stay in the cache."""
     starts, inputs = _starts(window, plan), x.shape[-1] // plan.groups
-    method: Callable[..., jax.Array] = _gradient_by_patches
-    if inputs == 1 and plan.groups == cotangent.shape[-1]:
-        method = _gradient_by_channels
-    elif inputs >= WIDE_GROUP and plan.groups == 1:
-        method = _gradient_by_taps
+    method = methods.for_kernel(x, cotangent, plan)
 
     def add_images(total: jax.Array, first: Any, count: int) -> Any:
         padded = plan.pad(lax.dynamic_slice_in_dim(x, first, count, allow_negative_indices=False))
 
-        def add_rows(total: jax.Array, row: Any, rows: int) -> jax.Array:
+        def add_rows(total: jax.Array, row: Any, rows: int) -> Any:
             span = (rows - 1) * plan.strides[0] + int(starts[-1, 0]) + 1
             seen = _block(padded, (np.int32(0), row * plan.strides[0]), (count, span))
             return total + method(seen, _block(cotangent, (first, row), (count, rows)), starts, plan)
@@ -131,7 +136,8 @@ def _block(x: jax.Array, starts: Sequence[Any], sizes: Sequence[int]) -> jax.Arr
     return lax.dynamic_slice(x, starts, (*sizes, *x.shape[2:]), allow_negative_indices=False)
 
 
-def _gradient_by_channels(x: jax.Array, slopes: jax.Array, starts: Any, plan: Plan) -> jax.Array:
+def gradient_by_channels(x: jax.Array, slopes: jax.Array, starts: Any, plan: Plan) -> jax.Array:
+    """For one input and one output in a group: each tap's slice times the cotangent, summed over the places."""
     # A few bands of rows are added up first, since that loop takes its slices without copying them.
     rows, *others = slopes.shape[1:-1]
     bands = next(count for count in range(8, 0, -1) if rows % count == 0)
@@ -144,14 +150,16 @@ def _gradient_by_channels(x: jax.Array, slopes: jax.Array, starts: Any, plan: Pl
     return lax.collapse(lax.map(of_tap, starts), 1, -1).sum(1, keepdims=True)
 
 
-def _gradient_by_taps(x: jax.Array, slopes: jax.Array, starts: Any, plan: Plan) -> jax.Array:
+def gradient_by_taps(x: jax.Array, slopes: jax.Array, starts: Any, plan: Plan) -> jax.Array:
+    """For one group: a matrix product for each tap."""
     # Without the barrier XLA would fold the transpose into the product, and take a slower product for it.
     rows = lax.optimization_barrier(lax.collapse(slopes, 0, -1).T)
     products = lax.map(lambda start: rows @ lax.collapse(_seen(x, start, slopes.shape[1:-1], plan), 0, -1), starts)
     return products.mT  # type: ignore[no-any-return]
 
 
-def _gradient_by_patches(x: jax.Array, slopes: jax.Array, starts: Any, plan: Plan) -> jax.Array:
+def gradient_by_patches(x: jax.Array, slopes: jax.Array, starts: Any, plan: Plan) -> jax.Array:
+    """One product for each group, with the slices of all the taps as its rows."""
     planes = jnp.moveaxis(x, -1, 0)
 
     def add_tap(patches: jax.Array, tap: Any) -> tuple[jax.Array, None]:
@@ -163,6 +171,3 @@ def _gradient_by_patches(x: jax.Array, slopes: jax.Array, starts: Any, plan: Pla
     columns = jnp.swapaxes(_grouped(lax.collapse(slopes, 0, -1), plan.groups), 0, 1)
     products = patches.reshape(plan.groups, -1, columns.shape[1]) @ columns
     return lax.collapse(products.reshape(plan.groups, -1, len(starts), columns.shape[2]).transpose(2, 1, 0, 3), -2)
-
-
-BY_TAPS = Lowering("cpu", _run, _pull_back)
