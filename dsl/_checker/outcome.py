@@ -104,6 +104,8 @@ class Outcome:
     """Why this is no proof."""
     is_sampled: bool = False
     """Whether it was only traced at a size or two, since no proof was to be had."""
+    fits_guesses: bool = False
+    """Whether it passes once all sizes are equal, so that a failure is about sizes and not about what was guessed."""
     deciding_int: str | None = None
     """A plain int that is why, as it affects a shape or a branch."""
     count: str | None = None
@@ -139,6 +141,10 @@ class Outcome:
     def rejection(self) -> Failure | None:
         """The first sizes that the function, or a class, turned away."""
         return self.first(Kind.EXCLUDED, Kind.ASSERTED, Kind.REFUSED)
+
+    @property
+    def has_run(self) -> bool:
+        return self.passed or self.fits_guesses
 
     @property
     def is_proof(self) -> bool:

@@ -51,7 +51,7 @@ def decide(evidence: Evidence, decorators: Decorators) -> Decision:
     findings = [_judge(attempts, decorators) for attempts in evidence.cases]
     passed = [finding.attempt for finding in findings if finding.is_ is _Is.PASSED]
     findings, covers = [_at_its_rank(finding, passed) for finding in findings], _covers(evidence, passed)
-    has_run = bool(passed) or any(f.is_ is _Is.EXCUSED and f.attempt.outcome.passed for f in findings)
+    has_run = bool(passed) or any(f.is_ is _Is.EXCUSED and f.attempt.outcome.has_run for f in findings)
 
     def first(*kinds: _Is) -> _Finding | None:
         return next((finding for finding in findings if finding.is_ in kinds), None)
@@ -101,7 +101,7 @@ def is_settled(evidence: Evidence, decorators: Decorators) -> bool:
 
 def _under_every_guess(evidence: Evidence, findings: list[_Finding], decorators: Decorators) -> _Finding | None:
     """A fault that stays when each guess is replaced by another, such as one subclass by the next."""
-    if not findings or any(finding.attempt.outcome.passed for finding in findings):
+    if not findings or any(finding.attempt.outcome.has_run for finding in findings):
         return None
     case, outcome = findings[0].attempt
     if (fault := outcome.fault) is None or not case.guesses:
@@ -137,6 +137,8 @@ def _judge_runs(attempts: Attempts) -> _Finding:
     told = [a for a in attempts if a.outcome.passed or a.outcome.failures or a.outcome.gap] or attempts
     *_, attempt = (a for a in told if a.case.private == attempts[0].case.private)
     case, outcome = attempt
+    if outcome.fits_guesses and outcome.fault and outcome.fault.claim is not None:
+        case = dataclasses.replace(case, guesses=[])
     failure, tried = outcome.failure, numbers.guesses_tried(told)
     if failure is None:
         return _Finding(_Is.PASSED if outcome.passed else _Is.REJECTED, attempt, _gap(attempt, told))

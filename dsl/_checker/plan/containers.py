@@ -58,6 +58,7 @@ class ContainerPlanner(InstancePlanner):
         buildable = [o for o in dict.fromkeys(options) if o == DTYPE or not isinstance(o, OtherType | FunctionType)]
         if len(buildable) < len(set(options)):
             self.case.gaps.append(f"`{path}` was checked only at the options that can be built")
+            buildable = self._instead_of(buildable, options, path, names)
         ordered: Sequence[Type] = sorted(buildable, key=lambda option: option == NONE) or options
         is_scalar = all(isinstance(o, ScalarType) or (isinstance(o, ArrayType) and not o.axes) for o in ordered)
         label = f"each {show_type(union)}" if is_scalar else self._group or path
@@ -70,6 +71,16 @@ class ContainerPlanner(InstancePlanner):
             return self.plan(chosen, path, names, default)
         finally:
             self._group = group
+
+    def _instead_of(self, usual: list[Type], options: list[Type], path: str, names: Namespace) -> list[Type]:
+        """If a union's arrays do not fit, the function may want one of its classes, in all of a parameter's fields."""
+        classes = (o for o in options if isinstance(o, OtherType) and has_python_init(o.annotation))
+        if self._is_plain_jax and usual and (cls := next((c for c in classes if self._can_plan(c, path, names)), None)):
+            label = f"options in {path.partition('.')[0]}"
+            if self.choose_guess(label, ("arrays", "classes"), str) == "classes":
+                self.case.guesses.append(Guess(f"`{path}` was taken for a {cls.annotation.__name__}", label=label))
+                return [cls]
+        return usual
 
     def _plan_collection(self, type_: CollectionType, path: str, names: Namespace, default: Any) -> Build:
         if not holds_arrays(type_.item):

@@ -45,7 +45,7 @@ def plan_signature(
 def _is_worth_varying(evidence: Evidence, choices: Choices, label: str) -> bool:
     if label in choices.alone or label in choices.of_defaults:  # a failure with another option would be no fault
         return evidence.may_be_proof
-    fitting = next((case.choices.guessed for *_, (case, outcome) in evidence.cases if outcome.passed), None)
+    fitting = next((case.choices.guessed for *_, (case, outcome) in evidence.cases if outcome.has_run), None)
     if fitting is None:
         return not (choices.fallbacks and label in choices.minor) or label.startswith("rank of")
     return label not in choices.fallbacks and choices.guessed == fitting
@@ -85,7 +85,8 @@ def cases_of(
             continue
         choices.vary = planner.varied
         yield planner.case
-        for position, label in list(enumerate(planner.picked))[len(picks) :]:
+        later = list(enumerate(planner.picked))[len(picks) :]
+        for position, label in sorted(later, key=lambda item: item[1] not in choices.fallbacks):
             padded = picks + (0,) * (position - len(picks))
             if not (choices.unusual and label in choices.alone):
                 pending.extend(((*padded, pick), choices, label) for pick in range(1, planner.counts[position]))

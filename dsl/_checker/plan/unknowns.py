@@ -13,6 +13,7 @@ from dsl._checker.case import Build, Inputs
 from dsl._compat.jaxprs import equations, frames_of
 from dsl._compat.symbolic import active_path
 from dsl._core.precision import WIDE
+from dsl._core.proof import state
 from dsl._core.records import assemble, is_record_class
 from dsl._core.sizes import is_size
 from dsl._ops import Tensor
@@ -50,7 +51,7 @@ def value_of(type_: Type, path: str, names: Namespace, binder: Binder, dtypes: S
         case UnionType(options) if keys := [o for o in options if isinstance(o, ArrayType) and o.is_key]:
             if all(isinstance(option, ArrayType) for option in options):  # the others are the raw forms of a key
                 return value_of(keys[0], path, names, binder, dtypes)
-        case UnionType(options) if (scalar := _scalar_among(options)) is not None:
+        case UnionType(options) if not state.is_trying_out and (scalar := _scalar_among(options)):
             if (symbolic := active_path()) is not None:
                 symbolic.give_up(f"`{path}` may be a number, but was taken for an array")
             return value_of(scalar, path, names, binder, dtypes)

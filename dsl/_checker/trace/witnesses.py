@@ -66,7 +66,7 @@ def find_claim(case: Case, failing: Sizes, fails: Callable[[Sizes], bool]) -> Ex
     def fails_with(changes: Sizes) -> bool:
         return any(map(fails, admitted(space, [passing | changes])))
 
-    changed = (name for name in list(space.minimums)[:_NAMES_IN_TURN] if failing[name] != passing[name])
+    changed = (name for name in list(space.minimums)[: 2 * _NAMES_IN_TURN] if failing[name] != passing[name])
     first, *others = [name for name in changed if fails_with({name: failing[name]})] or [""]
     if not first:
         return None
