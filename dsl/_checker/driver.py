@@ -14,7 +14,7 @@ from dsl._checker.plan.replanning import replan
 from dsl._checker.plan.values import plan_call
 from dsl._checker.promises import Promises
 from dsl._checker.ranging import Reader
-from dsl._checker.reach import reach_of
+from dsl._checker.reach import Reach, reach_of
 from dsl._checker.report.codes import unknown_codes
 from dsl._checker.report.diagnostics import IS_TRUSTED, Diagnostic, Report
 from dsl._checker.report.places import Place, definition_of, is_ignored
@@ -31,13 +31,14 @@ from dsl._signatures.signature import Signature
 
 def check_signature(signature: Signature, ignored: Collection[str] = ()) -> Report:
     blanks = None if signature.uses_tensors else Blanks(signature)
+    reach = reach_of(signature)
     while True:
         with contextlib.suppress(Used):
-            return _check_with(signature, blanks, ignored)
+            return _check_with(Check(signature, reach=reach), blanks, ignored)
 
 
-def _check_with(signature: Signature, blanks: Blanks | None, ignored: Collection[str]) -> Report:
-    check = Check(signature)
+def _check_with(check: "Check", blanks: Blanks | None, ignored: Collection[str]) -> Report:
+    signature = check.subject.signature
     check.subject.blanks = blanks and blanks.started_over()
     decision = check.decide(lambda: plan_signature(signature, check.subject.reach, check.evidence, blanks))
     return check.report(decision, ignored)
@@ -55,8 +56,8 @@ def check_call(signature: Signature, args: tuple[Any, ...], kwargs: Mapping[str,
 class Check:
     """One check of a function. `case` is that of a call, if it is of one."""
 
-    def __init__(self, signature: Signature, case: Case | None = None, *, is_thorough: bool = True) -> None:
-        reach = reach_of(signature, case.call.code if case and case.call else ())
+    def __init__(self, signature: Signature, case: Case | None = None, *, is_thorough: bool = True, reach: Reach | None = None) -> None:
+        reach = reach or reach_of(signature, case.call.code if case and case.call else ())
         self.subject, self.evidence = Subject(signature, reach, is_thorough), Evidence()
         self._warnings: dict[tuple[str, int, str], tuple[bool, Diagnostic]] = {}
         self._callees: list[Any] = []
