@@ -43,6 +43,8 @@ class Guess(NamedTuple):
     is_gap: bool = True
     """Whether it leaves out arguments that the signature admits. A missing shape, taken for `...`, does not."""
     knows_dtypes: bool = False
+    has_sizes: bool = True
+    """If not, it is not the cause of a failure that goes away at other sizes."""
     label: str | None = None
     """The choice whose other options are other guesses. A fault that stays under all of them is not the guess's."""
 

@@ -56,7 +56,9 @@ def check_call(signature: Signature, args: tuple[Any, ...], kwargs: Mapping[str,
 class Check:
     """One check of a function. `case` is that of a call, if it is of one."""
 
-    def __init__(self, signature: Signature, case: Case | None = None, *, is_thorough: bool = True, reach: Reach | None = None) -> None:
+    def __init__(
+        self, signature: Signature, case: Case | None = None, *, is_thorough: bool = True, reach: Reach | None = None
+    ) -> None:
         reach = reach or reach_of(signature, case.call.code if case and case.call else ())
         self.subject, self.evidence = Subject(signature, reach, is_thorough), Evidence()
         self._warnings: dict[tuple[str, int, str], tuple[bool, Diagnostic]] = {}

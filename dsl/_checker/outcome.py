@@ -105,7 +105,7 @@ class Outcome:
     is_sampled: bool = False
     """Whether it was only traced at a size or two, since no proof was to be had."""
     fits_guesses: bool = False
-    """Whether it passes once all sizes are equal, so that a failure is about sizes and not about what was guessed."""
+    """Whether a case with guesses, which fails, passes once all its sizes are equal."""
     deciding_int: str | None = None
     """A plain int that is why, as it affects a shape or a branch."""
     count: str | None = None

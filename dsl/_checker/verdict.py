@@ -101,7 +101,7 @@ def is_settled(evidence: Evidence, decorators: Decorators) -> bool:
 
 def _under_every_guess(evidence: Evidence, findings: list[_Finding], decorators: Decorators) -> _Finding | None:
     """A fault that stays when each guess is replaced by another, such as one subclass by the next."""
-    if not findings or any(finding.attempt.outcome.has_run for finding in findings):
+    if not findings or any(finding.attempt.outcome.passed for finding in findings):
         return None
     case, outcome = findings[0].attempt
     if (fault := outcome.fault) is None or not case.guesses:
@@ -138,7 +138,7 @@ def _judge_runs(attempts: Attempts) -> _Finding:
     *_, attempt = (a for a in told if a.case.private == attempts[0].case.private)
     case, outcome = attempt
     if outcome.fits_guesses and outcome.fault and outcome.fault.claim is not None:
-        case = dataclasses.replace(case, guesses=[])
+        case = dataclasses.replace(case, guesses=[guess for guess in case.guesses if guess.has_sizes])
     failure, tried = outcome.failure, numbers.guesses_tried(told)
     if failure is None:
         return _Finding(_Is.PASSED if outcome.passed else _Is.REJECTED, attempt, _gap(attempt, told))

@@ -78,7 +78,8 @@ class ContainerPlanner(InstancePlanner):
         if self._is_plain_jax and usual and (cls := next((c for c in classes if self._can_plan(c, path, names)), None)):
             label = f"options in {path.partition('.')[0]}"
             if self.choose_guess(label, ("arrays", "classes"), str) == "classes":
-                self.case.guesses.append(Guess(f"`{path}` was taken for a {cls.annotation.__name__}", label=label))
+                advice = f"`{path}` was taken for a {cls.annotation.__name__}"
+                self.case.guesses.append(Guess(advice, has_sizes=False, label=label))
                 return [cls]
         return usual
 

@@ -45,7 +45,7 @@ def plan_signature(
 def _is_worth_varying(evidence: Evidence, choices: Choices, label: str) -> bool:
     if label in choices.alone or label in choices.of_defaults:  # a failure with another option would be no fault
         return evidence.may_be_proof
-    fitting = next((case.choices.guessed for *_, (case, outcome) in evidence.cases if outcome.has_run), None)
+    fitting = next((case.choices.guessed for *_, (case, outcome) in evidence.cases if outcome.passed), None)
     if fitting is None:
         return not (choices.fallbacks and label in choices.minor) or label.startswith("rank of")
     return label not in choices.fallbacks and choices.guessed == fitting

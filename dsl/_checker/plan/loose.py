@@ -33,7 +33,7 @@ def _join_namesakes(case: Case) -> Case | None:
 
 def _join_strangers(case: Case, failure: Failure) -> Case | None:
     """Take two dimensions that must agree for one, if their annotations were not written with each other in mind."""
-    names = names_in(failure.claim) if failure.claim and failure.symbolic else ()
+    names = names_in(failure.claim) if failure.claim else ()
     if len(names) != 2 or not _is_difference(failure.claim) or not case.names.keys() >= {*names}:
         return None
     loose = case.loose

@@ -21,7 +21,18 @@ from dsl._signatures import likeness
 from dsl._signatures.binding import Binder
 from dsl._signatures.namespace import DTypeVariable, Namespace, field_path
 from dsl._signatures.reading import Declared, read_fields
-from dsl._signatures.types import FLOAT, INT, ArrayType, ChoiceType, LikeType, RecordType, TupleType, Type, UnionType, show_type
+from dsl._signatures.types import (
+    FLOAT,
+    INT,
+    ArrayType,
+    ChoiceType,
+    LikeType,
+    RecordType,
+    TupleType,
+    Type,
+    UnionType,
+    show_type,
+)
 from dsl._sizes.expressions import evaluate, names_in
 from typeclasses import bool_, c64, f32, i32, u32
 from typeclasses._elements import ELEMENTS

@@ -93,18 +93,21 @@ class _Explorer:
         subject, case, outcome = self._subject, self._case, self._outcome
         if subject.seeks_proof or not subject.effort_is_bounded or not (case.guesses or subject.effort >= 1):
             return False
-        wishes = [dict(zip(root.minimums, primes(), strict=False)), dict.fromkeys(root.minimums, 3)]
-        for sizes in admitted(root, wishes):
+        equal = (dict.fromkeys(root.minimums, size) for size in (3, 1))
+        result, failure, may_refute = None, None, all(guess.label for guess in case.guesses)
+        for sizes in admitted(root, [dict(zip(root.minimums, primes(), strict=False)), *equal]):
             result = trace(subject, case, sizes)
-            may_refute = all(guess.label for guess in case.guesses)
-            if result.error and (not case.guesses or (result.error.kind is Kind.FAULT and may_refute)):
-                return False
             if result.error is None:
-                self._record(result, sizes, root)
+                outcome.fits_guesses = failure is not None
                 break
-            outcome.failures += [] if outcome.failures else [Failure(result.error, sizes, root)]
-            if result.error.kind is Kind.UNTRACEABLE:
+            failure = failure or Failure(result.error, sizes, root)
+            if not case.guesses or result.error.kind in (Kind.UNTRACEABLE, Kind.OTHER):
                 break
+        if result is None or (failure and (not case.guesses or (failure.error.kind is Kind.FAULT and may_refute))):
+            return False
+        outcome.failures += [failure] if failure else []
+        if result.error is None:
+            self._record(result, sizes, root)
         outcome.is_sampled = True
         return True
 
