@@ -89,6 +89,8 @@ def _parts_of(value: Any) -> Any:
     if type(value).__module__ not in ("threading", "queue", "logging"):  # these have their own locks
         with contextlib.suppress(AttributeError):
             return object.__getattribute__(value, "__dict__")  # past a `__getattr__`, which may compute anything
+    if dataclasses.is_dataclass(type(value)):  # it has slots
+        return tuple(getattr(value, field.name, None) for field in dataclasses.fields(value))
     return value if isinstance(value, Mapping) else None
 
 

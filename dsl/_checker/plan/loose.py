@@ -87,13 +87,12 @@ def rests_on_loose_sizes(case: Case, failure: Failure) -> bool:
     names, loose = names_in(failure.claim), case.loose
     if _holds_only_at_one(case, failure.claim):
         return False
-    tied = {name for claim in case.ties for name in names_in(claim)}
-    if (kin := _kin(case, names)).isdisjoint(tied):
-        return are_loose(loose, names)
     # A tied name stands for several. Two that annotations give apart cannot agree, whatever `__init__` was given.
-    chosen = (loose.of_init or set()) - loose.shared
-    is_declared = _is_difference(failure.claim) and len(names) == 2 and all(_kin(case, [n]) - chosen for n in names)
-    return not is_declared or not kin.isdisjoint(loose.unnamed)
+    kin, chosen = _kin(case, names), (loose.of_init or set()) - loose.shared
+    is_declared = _is_difference(failure.claim) and all(_kin(case, [name]) - chosen for name in names)
+    if is_declared and len(names) == 2 and kin.isdisjoint(loose.unnamed):
+        return False
+    return any(kin.intersection(names_in(claim)) for claim in case.ties) or are_loose(loose, names)
 
 
 def _holds_only_at_one(case: Case, claim: Expr) -> bool:

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 import jax
 
-from dsl._checker.plan.blanks import Blank, Blanks, use
+from dsl._checker.plan.blanks import Blank, use
+from dsl._checker.reach import contents
 from dsl._compat.bytecode import Step, steps_of
 from dsl._compat.frames import Owner, Site, is_unknown, owner_of, traceback_entries
 from dsl._compat.raising import needs_values
@@ -105,27 +106,22 @@ def identity_tests(codes: Iterable[CodeType], home: str) -> Iterator[Spot]:
                 yield Spot(code, position, "`is` may tell one callable from another of its type", _always)
 
 
-def tests_of_blanks(codes: Iterable[CodeType], blanks: Blanks) -> Iterator[Spot]:
+def tests_of_blanks(codes: Iterable[CodeType]) -> Iterator[Spot]:
     """The uses that a blank cannot notice by itself."""
-    notice = _Noticing(blanks)
     for code in (code for code in codes if not _is_generated(code)):
         steps = enumerate(steps_of(code))
         asks = (i for i, s in steps if s.kind == "is" or (s.kind == "global" and s.argument in ("type", "callable")))
-        yield from (Spot(code, position, "", notice) for position in (*asks, *none_tests(code)))
+        yield from (Spot(code, position, "", _notice_blank) for position in (*asks, *none_tests(code)))
 
 
-class _Noticing(NamedTuple):
-    blanks: Blanks
-
-    def __call__(self, frame: FrameType, position: int) -> bool:
-        kind = steps_of(frame.f_code)[position].kind
-        asked = [first_argument(frame, position)] if kind == "global" else operands(frame, position, 1 + (kind == "is"))
-        for value in asked:
-            if type(value) is Blank:
-                use(value)
-        if any(value is UNKNOWN for value in asked):
-            self.blanks.use()
-        return False
+def _notice_blank(frame: FrameType, position: int) -> bool:
+    kind = steps_of(frame.f_code)[position].kind
+    asked = [first_argument(frame, position)] if kind == "global" else operands(frame, position, 1 + (kind == "is"))
+    if any(value is UNKNOWN for value in asked):  # it may be anything that the frame can reach
+        asked = [value for value, _ in contents(frame.f_locals.values())]
+    for blank in (value for value in asked if type(value) is Blank):
+        use(blank)
+    return False
 
 
 def _is_generated(code: CodeType) -> bool:
