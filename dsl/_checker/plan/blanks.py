@@ -62,12 +62,10 @@ class Blanks:
         object.__setattr__(blank, "origin", (self, path))
         return blank
 
-    def use(self, path: str | None = None) -> None:
-        """With no path, any blank may be the one."""
-        if paths := [path] if path else list(filter(self.leaves, self._paths)):
-            self._used.update(paths)
-            self._is_stale = True
-            raise Used
+    def use(self, path: str) -> None:
+        self._used.add(path)
+        self._is_stale = True
+        raise Used
 
     def glance(self, path: str) -> None:
         """A look that the checker, or a library that builds a record, takes at any value. Only others use it."""

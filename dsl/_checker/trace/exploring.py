@@ -176,8 +176,8 @@ class _Explorer:
         subject, case = self._subject, self._case
         has_floats = bool(case.floats) and not case.is_pinned
         self._watch(self._spots(subject.reach.codes, () if has_floats else None))
-        if case.has_blanks and subject.blanks is not None:
-            self._watch(tests_of_blanks(subject.reach.codes, subject.blanks))
+        if case.has_blanks:
+            self._watch(tests_of_blanks(subject.reach.codes))
         while True:
             result = trace(subject, case, path, is_whole=is_whole)
             if result.error is not None:
