@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import itertools
+import re
 from collections.abc import Collection, Iterable, Iterator
 from types import CodeType
 from typing import Any
@@ -266,7 +267,8 @@ class _Explorer:
             def fails(sizes: Sizes) -> bool:
                 return error.is_like(trace(self._subject, self._case, sizes).error)
 
-            failure = failure._replace(claim=find_claim(self._case, failure.sizes, fails))
+            named = {int(number) + step for number in re.findall(r"\d+", error.message) for step in (0, 1)}
+            failure = failure._replace(claim=find_claim(self._case, failure.sizes, fails, named))
         self._outcome.failures.append(failure)
 
     def _give_up(self, reason: str, site: Site | None = None) -> None:

@@ -55,8 +55,11 @@ def witnesses(space: Space, constants: Collection[int], call: Call | None) -> It
     return admitted(space, wishes())
 
 
-def find_claim(case: Case, failing: Sizes, fails: Callable[[Sizes], bool]) -> Expr | None:
-    """What sizes must satisfy to get past a failure that gave no claim, found by changing each in turn."""
+def find_claim(case: Case, failing: Sizes, fails: Callable[[Sizes], bool], likely: Collection[int]) -> Expr | None:
+    """What sizes must satisfy to get past a failure that gave no claim, found by changing each in turn.
+
+    Those that are among the `likely` sizes are changed first.
+    """
     space = case.space()
     start = _free_sizes(space, case.call) if case.call else dict.fromkeys(space.minimums, _EVEN_SIZE)
     passing = next(admitted(space, [start]), None)
@@ -66,9 +69,9 @@ def find_claim(case: Case, failing: Sizes, fails: Callable[[Sizes], bool]) -> Ex
     def fails_with(changes: Sizes) -> bool:
         return any(map(fails, admitted(space, [passing | changes])))
 
-    changed = (name for name in list(space.minimums)[: 2 * _NAMES_IN_TURN] if failing[name] != passing[name])
-    first, *others = [name for name in changed if fails_with({name: failing[name]})] or [""]
-    if not first:
+    ordered = sorted(space.minimums, key=lambda name: failing[name] not in likely)[:_NAMES_IN_TURN]
+    others = (name for name in ordered if failing[name] != passing[name] and fails_with({name: failing[name]}))
+    if (first := next(others, None)) is None:
         return None
     partners = (other for other in others if not fails_with(dict.fromkeys((first, other), failing[first])))
     return space.declared(("==", ("-", first, next(partners, passing[first])), 0))
