@@ -85,7 +85,7 @@ def foreign(x: Float[Foreign, "n"]):
     return x.sum()
 
 def only_inside(x):
-    y: Rows = x
+    y: Rows = x.sum(1)
     return y
 
 async def later(x: Matrix) -> Rows:
