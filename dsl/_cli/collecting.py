@@ -32,8 +32,9 @@ def collect(module: ModuleType) -> list[Contract]:
             # A function may also be bound bare, as `f = dsl.typed(where=...)(_f)` leaves it, or under `dsl.vmap`.
             own = contract_of(member)
             key, is_typed = (place, (function, own.transforms if own else ())), own is not None and own.checks_calls
-            if is_typed or (key not in found and _has_tensors(find_contract(member))):
-                found[key] = find_contract(member)
+            contract = find_contract(member)
+            if is_typed or (key not in found and _has_tensors(contract)):
+                found[key] = contract
 
     # Whatever else the source defines is looked for, and reported even if it is not found.
     places = {place for place, _ in found}

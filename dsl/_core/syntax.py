@@ -2,10 +2,13 @@
 
 import ast
 import functools
+import inspect
 import linecache
 import re
+import tokenize
 import warnings
 from collections.abc import Iterator
+from types import CodeType
 from typing import Any, TypeAlias
 
 Function: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef
@@ -17,6 +20,21 @@ _SILENCE = ("ignore", None, Warning, re.compile(_NAME), 0)
 def syntax_of(file: str | None) -> ast.Module:
     """It is empty if there is no source."""
     return _parsed("".join(linecache.getlines(file)) if file else "")
+
+
+def syntax_of_function(code: CodeType) -> ast.Module:
+    """One function's alone, at its own lines and columns. What is around it need not be Python, as in a notebook."""
+    return _parsed_block("".join(linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :]), code.co_firstlineno)
+
+
+@functools.lru_cache(maxsize=32)
+def _parsed_block(rest: str, line: int) -> ast.Module:
+    try:
+        block = "".join(inspect.getblock(rest.splitlines(keepends=True)))
+    except (tokenize.TokenError, SyntaxError):
+        block = ""
+    opening = "if True:\n" if block[:1].isspace() else ""
+    return _parsed("\n" * (line - 1 - bool(opening)) + opening + block)
 
 
 @functools.lru_cache(maxsize=32)

@@ -236,11 +236,6 @@ class Declared:
         every = ((name, part) for name, type_ in self.types.items() for part in parts(type_))
         return [(name, part) for name, part in every if isinstance(part, OtherType) and part.unresolved]
 
-    def validate(self, known: collections.abc.Container[str] = ()) -> None:
-        from dsl._signatures.validating import validate
-
-        validate(self, known)
-
 
 def _is_int(type_: Type) -> bool:
     if isinstance(type_, UnionType):

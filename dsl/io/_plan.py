@@ -25,6 +25,7 @@ from dsl._signatures.types import (
     Type,
     UnionType,
 )
+from dsl._signatures.validating import validate
 from dsl.io._dicts import ANY_TENSOR, ANYTHING, item_of_ordered_dict, reordered, saved_keys, saved_order, tensor_names
 from dsl.io._fingerprints import fingerprint
 from dsl.io._layouts import Layout, Order, torch_names, torch_orders
@@ -260,7 +261,7 @@ class Plan:
         cls = next((c for c in reversed([*family(type_.cls)]) if node.note == {"class": c.__name__}), type_.cls)
         self._enter(name, cls)
         record = read_fields(type_ := dataclasses.replace(type_, cls=cls))
-        record.validate(record.linkable | outer.named)
+        validate(record, record.linkable | outer.named)
         is_bare = not name and type_ == RecordType(cls)
         names = Namespace.outermost(record) if is_bare else outer.enter(type_, name or cls.__name__)
         self.records.append((record, names))

@@ -20,7 +20,7 @@ from dsl._checker.trace.path import SymbolicPath
 from dsl._checker.trace.subject import Subject
 from dsl._checker.trace.tracing import trace
 from dsl._compat.symbolic import active_path
-from dsl._core.syntax import Function, first_line, own_statements, syntax_of
+from dsl._core.syntax import Function, first_line, own_statements, syntax_of_function
 from dsl._signatures.binding import Binder
 from dsl._signatures.faults import Fault
 from dsl._signatures.formulas import with_braces_read
@@ -89,9 +89,8 @@ def _annotated_codes(signature: Signature) -> dict[CodeType, _Annotations]:
     """Empty unless the body has a shape in an annotation."""
     top, names = signature.body.__code__, names_for(signature.body, signature.owner, {})
     codes = {(code.co_name, code.co_firstlineno): code for code in signature.codes}
-    around = (node for node in syntax_of(top.co_filename).body if top.co_firstlineno <= (node.end_lineno or 0))
     found: dict[CodeType, _Annotations] = {}
-    for node in (inner for outer in itertools.islice(around, 1) for inner in ast.walk(outer)):
+    for node in ast.walk(syntax_of_function(top)):
         if isinstance(node, Function) and (code := codes.get((node.name, first_line(node)))):
             is_bare = code is not top and not node.decorator_list and not inspect.CO_GENERATOR & code.co_flags
             parameters = [*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs] if is_bare else []
