@@ -8,7 +8,7 @@ import pytest
 from dsl._cli.session import Session
 from dsl._cli.settings import Settings
 from dsl._cli.targets import Place, Target
-from dsl._cli.workers.steps import steps_of
+from dsl._cli.workers.steps import Steps
 from tests.cli.support import GOOD, HEADER, dsl, function, write
 
 X64 = "jax.config.update('jax_enable_x64', True)"
@@ -89,7 +89,7 @@ def test_a_system_that_cannot_fork_starts_a_process_ahead_of_time(tmp_path):
 def test_only_what_is_sure_to_be_imported_is_imported_early(tmp_path, source, libraries):
     write(tmp_path, {"p/__init__.py": "import tqdm", "p/m.py": source, "p/other.py": "from scipy import fft"})
 
-    steps = steps_of(tmp_path / "p/m.py", Place.of(tmp_path, tmp_path, [str(Path(pytest.__file__).parents[1])]))
+    steps = Steps().of(tmp_path / "p/m.py", Place.of(tmp_path, tmp_path, [str(Path(pytest.__file__).parents[1])]))
 
     assert steps == ["tqdm", tmp_path / "p/__init__.py", *libraries]
 

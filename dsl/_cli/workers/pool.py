@@ -19,7 +19,7 @@ from dsl._cli.settings import Settings
 from dsl._cli.targets import Place
 from dsl._cli.workers.keeper import Keeper
 from dsl._cli.workers.process import Lost, OnWait, Process
-from dsl._cli.workers.steps import Step, steps_of
+from dsl._cli.workers.steps import Step, Steps
 
 _SECONDS_WORTH_SHARING = 0.25
 _MOST_UNUSED_TEMPLATES, _MOST_IDLE = 8, 2
@@ -58,7 +58,7 @@ class _Prepared(NamedTuple):
 class Pool:
     def __init__(self, environment: Mapping[str, str]) -> None:
         self.shares_imports = True
-        self._environment, self._view = environment, View(environment)
+        self._environment, self._view, self._plans = environment, View(environment), Steps()
         self._can_fork = sys.platform == "linux"
         self._keeper: Keeper | None = None
         self._running: list[Process] = []
@@ -81,7 +81,7 @@ class Pool:
     def expect(self, files: Iterable[tuple[Path, Place]]) -> None:
         """Libraries that many of these files import will be imported first, so that more is shared."""
         for file, place in files if self._can_fork and self.shares_imports else ():
-            self._demand.update(steps_of(file, place))
+            self._demand.update(self._plans.of(file, place))
 
     def take(self, request: Request) -> Process:
         """A worker that is ready to load the file, or `Lost`."""
@@ -111,7 +111,7 @@ class Pool:
 
     def refresh(self) -> None:
         """Let go of the workers that have read what has changed since."""
-        self._view = View(self._environment)
+        self._view, self._plans = View(self._environment), Steps()
         self._failed = {step for step in self._failed if isinstance(step, str)}
         while self._idle:
             self._stop(self._idle.pop())
@@ -140,7 +140,7 @@ class Pool:
         return None
 
     def _steps(self, request: Request) -> list[Step]:
-        steps = steps_of(request.file, request.place) if self.shares_imports else []
+        steps = self._plans.of(request.file, request.place) if self.shares_imports else []
         return list(itertools.takewhile(lambda step: step not in self._failed, steps))
 
     def _prepare(self, request: Request, steps: list[Step] | None = None) -> _Prepared:

@@ -133,7 +133,9 @@ class Process:
 def _main(connection: Connection, parents_end: Connection, environment: dict[str, str]) -> None:
     parents_end.close()  # so that the parent's death is seen
     if sys.platform != "win32":
-        os.setsid()
+        os.setpgid(0, 0)
+        for number in (signal.SIGTTIN, signal.SIGTTOU):  # a terminal would stop a group that is not in the foreground
+            signal.signal(number, signal.SIG_IGN)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # standard output is the report's alone

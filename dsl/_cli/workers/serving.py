@@ -167,7 +167,7 @@ def _fork(connection: Connection) -> Connection:
         childs.close()
         connection.send((pid, {}))
         return connection
-    os.setsid()
+    os.setpgid(0, 0)
     connection.close()
     return childs
 

@@ -1,10 +1,12 @@
 """What importing a file is sure to import, read from its syntax. Files may share these steps."""
 
 import ast
+import dataclasses
 import functools
+import itertools
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import NamedTuple
@@ -34,32 +36,52 @@ class _Code(NamedTuple):
     defines: str | None
 
 
-def steps_of(file: Path, place: Place) -> list[Step]:
-    """Each package around the file follows the libraries that it imports. Last come the file's own libraries."""
-    inits = [folder / "__init__.py" for folder in reversed(file.parents) if place.root in folder.parents]
-    scan, steps = _Scan(place, file.relative_to(place.root).parts[0].removesuffix(".py")), dict[Step, None]()
-    for source in dict.fromkeys(filter(os.path.isfile, (*inits, file))):
-        for library in scan.libraries(source, ".".join(source.parent.relative_to(place.root).parts)):
-            if library is None:
-                break
-            steps[library] = None
-        if source in inits:
-            steps[source] = None
-    return list(steps)
+class Steps:
+    """Reads each file once, so one is made anew when files may have changed."""
+
+    def __init__(self) -> None:
+        self._find, self._statements = functools.cache(_find), functools.cache(_statements)
+        self._scans: dict[tuple[tuple[Path, ...], Place], _Scan] = {}
+
+    def of(self, file: Path, place: Place) -> list[Step]:
+        """Each package around the file follows the libraries that it imports. Last come the file's own libraries."""
+        inits = (folder / "__init__.py" for folder in reversed(file.parents) if place.root in folder.parents)
+        return list(self._scan(tuple(dict.fromkeys(filter(os.path.isfile, (*inits, file)))), place).steps)
+
+    def _scan(self, sources: tuple[Path, ...], place: Place) -> "_Scan":
+        if not sources:
+            return _Scan(self._find, self._statements, place.search)
+        if (sources, place) not in self._scans:
+            self._scans[sources, place] = self._scan(sources[:-1], place).then(sources[-1], place.root)
+        return self._scans[sources, place]
 
 
+@dataclasses.dataclass
 class _Scan:
-    def __init__(self, place: Place, own: str) -> None:
-        self._search, self._own = place.search, own
-        self._seen: set[Path] = set()
-        self._configuring = set(_CONFIGURING)
+    _find: Callable[[str, Search], ModuleSpec | None]
+    _statements: Callable[[Path], list[_Import | _Code]]
+    _search: Search
+    _own: str = ""
+    """The top-level name of the file or its package, which is no library even if it is installed."""
+    _seen: frozenset[Path] = frozenset()
+    _configuring: frozenset[str] = _CONFIGURING
+    steps: tuple[Step, ...] = ()
+
+    def then(self, source: Path, root: Path) -> "_Scan":
+        """After importing one more file."""
+        parts = source.relative_to(root).parts
+        scan = dataclasses.replace(self, _own=parts[0].removesuffix(".py"))
+        libraries = filter(None, itertools.takewhile(bool, scan.libraries(source, ".".join(parts[:-1]))))
+        package = [source] if source.name == "__init__.py" and len(parts) > 1 else []
+        scan.steps = tuple(dict.fromkeys((*self.steps, *libraries, *package)))
+        return scan
 
     def libraries(self, file: Path, package: str) -> Iterator[str | None]:
         """In the order of their import, through the project's modules. Nothing after a None is sure."""
         if file in self._seen:
             return
-        self._seen.add(file)
-        for statement in _statements(file, file.stat().st_mtime_ns):
+        self._seen |= {file}
+        for statement in self._statements(file):
             if isinstance(statement, _Import):
                 above = package.split(".")[: package.count(".") + 2 - statement.level] if statement.level else []
                 module = ".".join(filter(None, (*above, statement.module)))
@@ -67,7 +89,7 @@ class _Scan:
             elif statement.uses & self._configuring:
                 if statement.defines is None:
                     yield None
-                self._configuring.add(statement.defines or "")
+                self._configuring |= {statement.defines or ""}
 
     def _imported(self, module: str, names: tuple[str, ...]) -> Iterator[str | None]:
         top, *rest = module.split(".")
@@ -75,13 +97,13 @@ class _Scan:
             return
         dotted = [".".join((top, *rest[:count])) for count in range(len(rest) + 1)]
         dotted += [f"{module}.{name}" for name in names if name != "*"]
-        if top not in _LOADED and (spec := _find(top, self._search)) is None:
+        if top not in _LOADED and (spec := self._find(top, self._search)) is None:
             yield None
         elif top in _LOADED or (top != self._own and spec and not any(map(is_editable, _folders(spec)))):
             yield from dotted
         else:
             for name in dotted:
-                if (spec := _find(name, self._search)) and spec.origin and spec.origin.endswith(".py"):
+                if (spec := self._find(name, self._search)) and spec.origin and spec.origin.endswith(".py"):
                     package = name if spec.submodule_search_locations else name.rpartition(".")[0]
                     yield from self.libraries(Path(spec.origin), package)
 
@@ -103,8 +125,7 @@ def _folders(spec: ModuleSpec) -> list[str]:
     return [spec.origin] if spec.origin else [folder + os.sep for folder in spec.submodule_search_locations or ()]
 
 
-@functools.lru_cache(maxsize=4096)
-def _statements(file: Path, modified: int) -> list[_Import | _Code]:
+def _statements(file: Path) -> list[_Import | _Code]:
     found: list[_Import | _Code] = []
     for node in tree.body if (tree := syntax_of(file)) else ():
         if isinstance(node, ast.Import):
