@@ -92,7 +92,9 @@ class OrbaxFolder(LeafCheckpoint):
             elif isinstance(leaf, orbax.metadata.ArrayMetadata):
                 if not is_ocdbt:
                     beside(index.path, leaf.name)
-                info = orbax.type_handlers.ParamInfo(name=leaf.name, parent_dir=directory, use_zarr3=metadata.use_zarr3)
+                info = orbax.type_handlers.ParamInfo(
+                    name=leaf.name, parent_dir=directory, use_zarr3=metadata.use_zarr3, ts_context=self._context
+                )
                 spec = orbax.type_handlers.get_json_tspec_read(info, is_ocdbt, None, has_all_chunks)
                 implementation = implementations.get(leaf.name, key_implementation)
                 self._add_array(key, leaf, _Stored(spec, index, leaf.sharding, implementation))

@@ -35,12 +35,14 @@ def training(start):
 
 
 @pytest.mark.parametrize("options", [{}, {"use_ocdbt": False, "use_zarr3": True}], ids=["ocdbt", "files"])
-def test_a_training_state_loads_exactly(tmp_path, options):
+def test_a_training_state_loads_exactly_and_quietly(tmp_path, options, caplog):
     ocp.Checkpointer(ocp.PyTreeCheckpointHandler(**options)).save(tmp_path / "run", training(3))
+    caplog.clear()
 
     assert_same(load(tmp_path / "run", like=training(0)), training(3))
     assert_same(load(tmp_path / "run", like=Linear, part="model"), training(3)["model"])
     assert dsl.io.open(tmp_path)["run.step"].item() == 3
+    assert not caplog.records
 
 
 def test_what_equinox_filtered_out_comes_from_the_template(tmp_path):
