@@ -78,6 +78,10 @@ class Failure(NamedTuple):
     branches: tuple[Expr, ...] = ()
     """The answers about sizes that led to it."""
 
+    def is_of_overloads(self, case: Case) -> bool:
+        """Whether a call does not fit the one of a callable's signatures that the case took."""
+        return case.has_overloads and self.error.code == "argument-type"
+
 
 class Declaration(NamedTuple):
     """An array in a call, with the size that its annotation gives each axis."""

@@ -163,7 +163,7 @@ def _excuse(case: Case, failure: Failure, tried: list[Attempt]) -> str | None:
             return f"{guess.advice} (the guess gave {failure.error})"
     if failure.error.kind is Kind.UNTRACEABLE:
         return None
-    if case.has_overloads and failure.error.code == "argument-type":
+    if failure.is_of_overloads(case):
         return f"a callable may have one of several signatures, and not all of them fit ({failure.error})"
     if loose.rests_on_loose_sizes(case, failure):
         return f"{loose.advice(case)} ({failure.error})"

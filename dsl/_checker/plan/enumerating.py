@@ -31,7 +31,8 @@ def plan_signature(
             yield case
             # Cases that rest on a guess can show little, once one has run.
             is_spent = evidence.effort >= (_EFFORT_ON_GUESSES if case.guesses and evidence.passed else _MOST_EFFORT)
-            if count >= (_FEW_CASES if is_spent else CASES_WITHOUT_PROOF) and not evidence.may_be_proof:
+            few = _FEW_CASES * (1 if evidence.passed else 2)
+            if count >= (few if is_spent else CASES_WITHOUT_PROOF) and not evidence.may_be_proof:
                 break
         else:
             if next(cases, None) is not None:

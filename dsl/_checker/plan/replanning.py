@@ -16,6 +16,8 @@ def replan(attempts: Attempts, reach: Reach, decorators: Decorators) -> Case | N
     if case.is_bare and case.traced:
         return numbers.trace_a_float(attempts)
     failure, fault = outcome.failure, outcome.fault
+    if failure and failure.is_of_overloads(case):
+        return None
     if failure and (inside := mapped.map_axis(case, failure)):
         return inside
     if outcome.is_sampled:

@@ -153,16 +153,17 @@ class Planner(FrameworkPlanner, ContainerPlanner):
     @contextlib.contextmanager
     def _disregarding(self, signature: Signature, type_: Type) -> Iterator[None]:
         """No guess matters about a parameter that the body never reads. Its options do if they bind the result's."""
-        case, first_choice = self.case, len(self.counts)
+        case, first_choice, has_free_rank = self.case, len(self.counts), self.case.loose.has_free_rank
         before = [(listed, len(listed)) for listed in (case.guesses, case.gaps, case.assumed)]
         yield
         for listed, count in before:
             del listed[count:]
-        if _names_in(type_).isdisjoint(_names_in(signature.declared.types[RESULT])):
-            for position, label in list(enumerate(self.picked))[first_choice:]:
-                if label not in case.choices.minor:
-                    self.counts[position] = 1
-                    del case.choices.taken[label]
+        case.loose.has_free_rank = has_free_rank
+        binds_result = not _names_in(type_).isdisjoint(_names_in(signature.declared.types[RESULT]))
+        for position, label in list(enumerate(self.picked))[first_choice:]:
+            if label not in case.choices.minor and (label in case.choices.fallbacks or not binds_result):
+                self.counts[position] = 1
+                del case.choices.taken[label]
 
     def _plan_entry(self, scope: Declared, name: str, type_: Type, path: str, names: Namespace, default: Any) -> Build:
         if name in scope.int_entries and (name in names.named or path in self._sized_paths or path in self._divisors):

@@ -96,12 +96,16 @@ class _Explorer:
             return False
         equal = (dict.fromkeys(root.minimums, size) for size in (3, 1))
         result, failure, may_refute = None, None, all(guess.label for guess in case.guesses)
-        for sizes in admitted(root, [dict(zip(root.minimums, primes(), strict=False)), *equal]):
+        distinct = itertools.count(2)  # small, since the body may loop over them
+        for sizes in admitted(root, [dict(zip(root.minimums, distinct, strict=False)), *equal]):
             result = trace(subject, case, sizes)
             if result.error is None:
                 outcome.fits_guesses = failure is not None
                 break
             failure = failure or Failure(result.error, sizes, root)
+            if failure.is_of_overloads(case):
+                outcome.failures.append(failure)
+                return True
             if not case.guesses or result.error.kind in (Kind.UNTRACEABLE, Kind.OTHER):
                 break
         if result is None or (failure and (not case.guesses or (failure.error.kind is Kind.FAULT and may_refute))):
@@ -262,7 +266,9 @@ class _Explorer:
         error = failure.error
         if any(error.is_like(earlier.error) for earlier in self._outcome.failures):
             return
-        if failure.claim is None and not failure.branches and error.kind not in (Kind.UNTRACEABLE, Kind.EXCLUDED):
+        is_unexplained = failure.claim is None and (not failure.branches or bool(self._case.loose.owners))
+        is_of_sizes = error.kind not in (Kind.UNTRACEABLE, Kind.EXCLUDED) and not failure.is_of_overloads(self._case)
+        if is_unexplained and is_of_sizes:
 
             def fails(sizes: Sizes) -> bool:
                 return error.is_like(trace(self._subject, self._case, sizes).error)
