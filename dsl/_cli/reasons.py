@@ -29,6 +29,9 @@ _KINDS = {
     ),
     r"^[^(]*abstract class": _Reason("an argument is of an abstract class", f"name a concrete one, or {_OBSERVE}"),
     r"^[^(]*any tree of arrays": _Reason("a parameter may be any tree", f"say which with `dsl.like`, or {_OBSERVE}"),
+    r"^[^(]*may be any module": _Reason("a parameter may be any module", f"name its own class, or {_OBSERVE}"),
+    r"^it runs only in the check": _Reason("it is nested, and uses outer variables", "move it out, and pass them in"),
+    r"^the length of": _Reason("a list has no known length", f"use a tuple type of fixed length, or {_OBSERVE}"),
     r"^no \S+ can be built": _Reason("an argument cannot be built", f"annotate the fields of its class, or {_OBSERVE}"),
     r"^it refuses all": _Reason("it refuses every made-up argument", f"annotate what it requires, or {_OBSERVE}"),
     r"^the body needs the values": _Reason(
@@ -58,6 +61,7 @@ def commonest(reports: Sequence[Report]) -> list[str]:
 
 
 def _sort(reason: str) -> _Reason:
+    """By its words, which decide only what is advised. One that is not listed is grouped with those that read alike."""
     reason = _PLACE.sub("", reason)
     for pattern, kind in _KINDS.items():
         if re.search(pattern, reason):

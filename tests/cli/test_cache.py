@@ -60,13 +60,17 @@ FILES = {f"{name}/m.py" for name in CHANGES}
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
-    project = write(tmp_path_factory.mktemp("cached"), {"alone.py": model("", "return x.T")})
+    project = write(
+        tmp_path_factory.mktemp("cached"),
+        {"alone.py": model("import einops", "return einops.rearrange(x, 'n m -> m n') + x.T.reshape(-1)[0]")},
+    )
     write(project, {"needs.py": LOG + "import missing\n" + GOOD})
     for name, (files, _) in CHANGES.items():
         write(project / name, files)
     source = project / "compiled/a.py"
     py_compile.compile(str(source), invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
     first, again, saved = check(project), check(project), source.stat()
+    write(project.parent, {f"{project.name}.txt": "beside the project"})
     for name, (_, edits) in CHANGES.items():
         write(project / name, edits)
     os.utime(source, ns=(saved.st_atime_ns, saved.st_mtime_ns))  # as after two saves in one second

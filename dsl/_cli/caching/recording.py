@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from dsl._cli.caching.inputs import Inputs, Search, View
@@ -20,7 +20,7 @@ _EVENTS = frozenset({"open", "os.listdir", "os.scandir", "socket.connect"})
 _ASK_WHAT_EXISTS = {os.path: ("exists", "isfile", "isdir"), Path: ("exists", "is_file", "is_dir")}
 """Python raises no audit event for these."""
 _DEVICES = ("/dev/", "/proc/", "/sys/")
-_LOOKS_FOR_MODULES = ("importlib", "_frozen_importlib", View.__module__)
+_LOOKS_FOR_MODULES = ("importlib", "_frozen_importlib", "dsl._compat.", View.__module__)
 
 
 class Recorder:
@@ -121,10 +121,8 @@ class Recorder:
         elif event == "open":
             if not arguments[2] & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
                 self._note_file(_absolute(arguments[0]))
-        elif self.follows(folder := _absolute(arguments[0])):
-            caller = sys._getframe(2).f_globals.get("__name__", "")
-            if not caller.startswith(_LOOKS_FOR_MODULES):
-                self.note("folder", folder)
+        elif self.follows(folder := _absolute(arguments[0])) and not _looks_for_modules(sys._getframe(2)):
+            self.note("folder", folder)
 
     def _note_file(self, path: str) -> None:
         source = path
@@ -136,6 +134,17 @@ class Recorder:
             # Python dates bytecode in whole seconds, so it would miss an edit of equal length that was saved at once.
             if source != path and os.stat(source).st_ctime_ns >= os.stat(path).st_mtime_ns:
                 raise FileNotFoundError(path)
+
+
+def _looks_for_modules(lister: FrameType) -> bool:
+    """Whether Python or the checker lists a folder, as against the checked code. What they find is noted otherwise."""
+    for frame, _ in traceback.walk_stack(lister):
+        module = str(frame.f_globals.get("__name__"))
+        if module.startswith(_LOOKS_FOR_MODULES):
+            return True
+        if module.partition(".")[0] not in sys.stdlib_module_names:
+            break
+    return False
 
 
 def _absolute(path: Any) -> str:
