@@ -1,6 +1,6 @@
 """Fine-tune GPT-2 with LoRA: freeze its weights, train a small adapter in each block, and save only the adapters.
 
-pip install "tensor-dsl[demo]" huggingface_hub "tokenizers>=1"
+pip install ".[demo]" huggingface_hub "tokenizers>=1"
 dsl check --strict examples/lora.py
 python examples/lora.py
 """

@@ -1,6 +1,6 @@
 """ResNet-18 with PyTorch's weights: prove it, load it, train a new head on digits, save the run and resume it.
 
-pip install "tensor-dsl[demo]" huggingface_hub    # with torch installed, the logits are compared too
+pip install ".[demo]" huggingface_hub    # with torch installed, the logits are compared too
 dsl check examples/resnet.py
 python examples/resnet.py
 """

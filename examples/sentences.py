@@ -1,6 +1,6 @@
 """Rank sentences by meaning with MiniLM, an ONNX model that is called from a typed function.
 
-pip install "tensor-dsl[onnx]" huggingface_hub "tokenizers>=1"
+pip install ".[onnx]" huggingface_hub "tokenizers>=1"
 python examples/sentences.py "How do I bake bread?"
 """
 

@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
     from dsl.io._writer import _replacing
 
     if importlib.util.find_spec("flatbuffers") is None:
-        raise UsageError('writing an exported function needs flatbuffers: `pip install "tensor-dsl[export]"`')
+        raise UsageError("writing an exported function needs another package: run `pip install flatbuffers`")
     if args.output.suffix == ".py":  # swapped arguments must not cost anyone their source
         raise UsageError(f"{args.output} is a Python file; name another for the output")
     dtypes = {name: _dtype(value) for name, value in args.dtype}

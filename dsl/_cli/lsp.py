@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if importlib.util.find_spec("pygls") is None:
-        raise UsageError('the language server needs pygls: pip install "tensor-dsl[lsp]"')
+        raise UsageError('the language server needs another package: run `pip install "pygls>=2"`')
     from dsl._cli.editor.server import serve
 
     # The protocol moves to descriptors that no child inherits, so nothing else can read or write it.

@@ -130,12 +130,14 @@ def _is_as_stored(slot: Slot, layout: Layout) -> bool:
 
 def _plan(like: Any, contents: Names, given: Given, layout: Layout, templates: Mapping[str, Any]) -> Plan:
     plan = Plan(like, contents, given, layout, templates)
+    repair = "pass an instance as `like`; `jax.eval_shape` makes one without data"
     if len(plan.lists) > 1:
-        raise ShapeError(
-            f"this file has no names, so it cannot give the lengths of both {' and '.join(map(quoted, plan.lists))}",
-            "pass an instance as `like`; `jax.eval_shape` makes one without data",
-            code="checkpoint",
-        )
+        lists = " and ".join(map(quoted, plan.lists))
+        summary = f"this file has no names, so it cannot give the lengths of both {lists}"
+        raise ShapeError(summary, repair, code="checkpoint")
+    if plan.lists and contents.checkpoint._lists_pytree_leaves:
+        summary = "this file does not count its leaves, so if it were cut short it would load as a shorter list"
+        raise ShapeError(summary, f"{repair}; or give a tuple type of fixed length", code="checkpoint")
     if not plan.lists:
         return plan
     fixed = len(in_file_order(Plan(like, contents, given, layout, templates, length=0), contents))

@@ -3,7 +3,7 @@
 import importlib.util as _util
 
 if _util.find_spec("onnx") is None:
-    raise ModuleNotFoundError('dsl.onnx needs the package onnx: pip install "tensor-dsl[onnx]"', name="onnx")
+    raise ModuleNotFoundError('dsl.onnx needs another package: run `pip install "onnx>=1.24"`', name="onnx")
 
 from dsl.onnx import backend
 from dsl.onnx._errors import ModelError

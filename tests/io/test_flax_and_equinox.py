@@ -98,21 +98,24 @@ def test_equinoxs_layers_load_into_ours_with_pytorchs_layout(tmp_path):
         file.write(b'{"depth": 3}\n')
         eqx.tree_serialise_leaves(file, layers)
 
+    like = tuple[nn.Linear, nn.Linear, nn.Linear]
     with pytest.raises(dsl.ShapeError, match="layout"):
-        load(path, like=list[nn.Linear])
-    for ours, theirs in zip(load(path, like=list[nn.Linear], layout="torch"), layers, strict=True):
+        load(path, like)
+    with pytest.raises(dsl.ShapeError, match="would load as a shorter list"):
+        load(path, list[nn.Linear], layout="torch")
+    for ours, theirs in zip(load(path, like, layout="torch"), layers, strict=True):
         np.testing.assert_allclose(ours(dsl.tensor([1.0, 2.0])), theirs(jnp.array([1.0, 2.0])), rtol=1e-6)
 
 
 def test_a_class_takes_its_numbers_from_the_leaves_and_its_static_fields_from_elsewhere(tmp_path):
     class Run(NamedTuple):
         step: int
-        norms: list[nn.LayerNorm]
+        norms: tuple[nn.LayerNorm, nn.LayerNorm]
         done: bool
 
     eqx.tree_serialise_leaves(tmp_path / "run.eqx", (7, [eqx.nn.LayerNorm(3), eqx.nn.LayerNorm(3)], True))
 
-    assert_same(load(tmp_path / "run.eqx", like=Run), Run(7, [nn.LayerNorm.init(3), nn.LayerNorm.init(3)], True))
+    assert_same(load(tmp_path / "run.eqx", like=Run), Run(7, (nn.LayerNorm.init(3), nn.LayerNorm.init(3)), True))
 
 
 def test_truncated_leaves_are_refused(tmp_path):
