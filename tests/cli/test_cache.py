@@ -62,7 +62,7 @@ FILES = {f"{name}/m.py" for name in CHANGES}
 def runs(tmp_path_factory):
     project = write(
         tmp_path_factory.mktemp("cached"),
-        {"alone.py": model("import einops", "return einops.rearrange(x, 'n m -> m n') + x.T.reshape(-1)[0]")},
+        {"alone.py": model("", "return x.T * 2")},
     )
     write(project, {"needs.py": LOG + "import missing\n" + GOOD})
     for name, (files, _) in CHANGES.items():
