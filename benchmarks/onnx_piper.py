@@ -19,7 +19,7 @@ from benchmarks.onnx_minilm import seconds
 from benchmarks.timing import Row, duration, in_turn, require_close, show
 
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-FIRST, LENGTHS, ROUNDS = 61, (41, 121, 301), 5
+FIRST, LENGTHS, ROUNDS = 61, (41, 121, 301), 3
 NOISY_CALLS = 3
 TOLERANCE, SLOWEST, LONGEST_WAIT = 1e-3, 3.0, 5.0
 
