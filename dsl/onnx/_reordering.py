@@ -23,7 +23,7 @@ def is_on_one_cpu(array: Any) -> bool:
 def reordered_weights(jaxpr: Any, weights: Collection[int]) -> dict[Any, tuple[int, Recipe]]:
     """The variables that only reorder one of these arguments, each with that argument's position and its recipe."""
     sources: dict[int, tuple[int, Recipe]] = {id(jaxpr.invars[position]): (position, ()) for position in weights}
-    found = {}
+    found: dict[Any, tuple[int, Recipe]] = {}
     for equation in jaxpr.eqns:
         step = _step(equation)
         if step is not None and id(equation.invars[0]) in sources:
@@ -46,7 +46,7 @@ def _moves(recipe: Recipe) -> bool:
     return any(function is not np.reshape for function, _ in recipe)
 
 
-def reordered(array: jax.Array, recipe: Recipe) -> jax.Array:
+def reordered(array: jax.Array, recipe: Recipe) -> Any:
     data = np.asarray(array)
     for function, argument in recipe:
         data = function(data, argument)
