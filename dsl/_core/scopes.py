@@ -6,6 +6,7 @@ import ast
 import builtins
 import contextlib
 import contextvars
+import copy
 import sys
 import traceback
 from collections.abc import Iterator, Mapping
@@ -58,6 +59,26 @@ class Names(dict[str, Any]):
         return scope[name]
 
 
+def lazy_attribute(definition: Any, attribute: str) -> Any:
+    """The value of a `type` statement or the bound in `def f[T: ...]`, which Python evaluates in the bare module."""
+    try:
+        return getattr(definition, attribute)
+    except NameError as error:
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        module, name = frame.f_globals, str(error.name)
+        try:
+            value = Names(module)[name]
+        except KeyError:
+            raise error from None
+        if name in module:
+            raise
+    module[name] = value
+    try:
+        return lazy_attribute(definition, attribute)
+    finally:
+        module.pop(name, None)
+
+
 @contextlib.contextmanager
 def defining() -> Iterator[None]:
     """While a module is being imported, its deferred imports may be circular, which is why it defers them."""
@@ -95,7 +116,9 @@ def _binding(name: str, statement: ast.stmt) -> ast.stmt | None:
     match statement:
         case ast.Import(aliases) | ast.ImportFrom(_, aliases):
             kept = [alias for alias in aliases if (alias.asname or alias.name.partition(".")[0]) == name]
-            return ast.copy_location(type(statement)(**vars(statement) | {"names": kept}), statement) if kept else None
+            narrowed = copy.copy(statement)
+            narrowed.names = kept
+            return narrowed if kept else None
         case ast.ClassDef(defined) | ast.FunctionDef(defined):
             return statement if defined == name else None
         case ast.If() | ast.Try():

@@ -8,6 +8,7 @@ import jax
 import jaxtyping
 import numpy as np
 
+from dsl._core.scopes import lazy_attribute
 from dsl._core.tensor import TensorBase, dtype_set_of
 from dsl._signatures.protocols import is_protocol
 from dsl._signatures.shapes import Axis, parse_shape
@@ -46,10 +47,17 @@ def foreign_class(type_: Type) -> type | None:
     return typing.cast(OtherType, type_).annotation.array_type if is_foreign else None
 
 
+def limits_of(variable: TypeVar) -> tuple[Any, ...]:
+    """Its constraints, or its bound."""
+    bound = lazy_attribute(variable, "__bound__")
+    return tuple(lazy_attribute(variable, "__constraints__")) if bound is None else (bound,)
+
+
 def is_dtype_set(annotation: Any) -> bool:
-    is_open = annotation is Any or (
-        isinstance(annotation, TypeVar) and not (annotation.__bound__ or annotation.__constraints__)
-    )
+    try:
+        is_open = annotation is Any or (isinstance(annotation, TypeVar) and not limits_of(annotation))
+    except Exception:  # reading it as a type will say why
+        return False
     listed = typing.get_args(bound_of(annotation)) or (bound_of(annotation),)
     return not is_open and all(isinstance(member, type) and issubclass(member, Element) for member in listed)
 

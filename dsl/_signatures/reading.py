@@ -14,8 +14,8 @@ import numpy as np
 import typing_extensions
 
 from dsl._core.records import INVARIANTS, OWN_CLASS, field_names, field_scope, is_record_class
-from dsl._core.scopes import Names
-from dsl._signatures.arrays import foreign_class, is_dtype_set, read_array
+from dsl._core.scopes import Names, lazy_attribute
+from dsl._signatures.arrays import foreign_class, is_dtype_set, limits_of, read_array
 from dsl._signatures.formulas import axes_in, with_braces_read
 from dsl._signatures.generics import as_inherited, substituted
 from dsl._signatures.marks import with_marks
@@ -62,7 +62,7 @@ def read_type(annotation: Any, names: dict[str, Any], expanding: tuple[Any, ...]
         if annotation in expanding:  # a recursive alias
             return OtherType(annotation)
         try:
-            value = eval(annotation, names) if isinstance(annotation, str) else annotation.__value__
+            value = eval(annotation, names) if isinstance(annotation, str) else lazy_attribute(annotation, "__value__")
         except Exception as error:
             return OtherType(annotation, unresolved=f"{type(error).__name__}: {error}")
         scope = names if isinstance(annotation, str) else _at_home(annotation, names)
@@ -110,22 +110,25 @@ def read_type(annotation: Any, names: dict[str, Any], expanding: tuple[Any, ...]
         of_dtypes = tuple((v, a) for v, a in pairs if v not in dict(of_types) or isinstance(a, TypeVar))
         return RecordType(origin, dtype_arguments=of_dtypes, type_arguments=of_types)
     # A generic class of the user's is built like any other, unless its arguments have shapes that this would drop.
-    is_users = isinstance(origin, type) and issubclass(origin, typing.Generic)  # type: ignore[arg-type]
+    is_users = isinstance(origin, type) and issubclass(origin, typing.Generic)
     is_plain = origin in (np.ndarray, np.dtype) or (is_users and not hides_shapes(OtherType(annotation)))
     return _read_plain(origin, read) if is_plain else OtherType(annotation)
 
 
 def _at_home(definition: Any, names: dict[str, Any]) -> dict[str, Any]:
     """The names for the strings in an alias or a `TypeVar`, which another module may have defined."""
-    return names if definition.__module__ == names.get("__name__") else Names.of(definition)
+    return names if definition.__module__ in (names.get("__name__"), "typing") else Names.of(definition)
 
 
 def _read_bound(variable: TypeVar, names: dict[str, Any], expanding: tuple[Any, ...]) -> Type:
     if is_dtype_set(variable):
         return OtherType(variable.__bound__ or Any)
     read = functools.partial(read_type, names=_at_home(variable, names), expanding=expanding)
-    options = [read(constraint) for constraint in variable.__constraints__]
-    return _read_union(variable, options) if options else read(variable.__bound__ or Any)
+    try:
+        limits = limits_of(variable) or (Any,)
+    except Exception as error:
+        return OtherType(variable, unresolved=f"{type(error).__name__}: {error}")
+    return _read_union(variable, [*map(read, limits)]) if limits[1:] else read(limits[0])
 
 
 def _read_union(annotation: Any, options: list[Type]) -> Type:

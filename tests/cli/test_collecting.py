@@ -84,8 +84,8 @@ def factory(scale):
 def foreign(x: Float[Foreign, "n"]):
     return x.sum()
 
-def only_inside(x):
-    y: Rows = x.sum(1)
+def only_inside():
+    y: Rows = jax.numpy.ones(3)
     return y
 
 async def later(x: Matrix) -> Rows:
@@ -112,7 +112,7 @@ def test_every_def_with_a_shape_is_checked_or_skipped_with_a_reason(tmp_path, mo
         *("Layer.__init__ proved", "Layer.w proved", "Layer.w refuted", "Layer.__private proved"),
         *("Layer._ refuted", "Layer._ proved", "Cloud.__post_init__ refuted", "partial refuted", "registered proved"),
         *("twice skipped", "twice proved", "dead skipped", "free refuted", "bound skipped"),
-        *("foreign skipped", "only_inside skipped", "later skipped", "overloaded refuted"),
+        *("foreign skipped", "only_inside proved", "later skipped", "overloaded refuted"),
     ]
     assert all("def " in SOURCE.splitlines()[report.line - 1] for report in reports)
     assert all(report.reason for report in reports if report.verdict == "skipped")

@@ -69,6 +69,24 @@ def test_a_circular_import_under_type_checking_runs_only_once_it_is_needed(load)
     assert not hasattr(module, "Table")
 
 
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="the syntax is newer")
+def test_lazy_aliases_and_bounds_see_the_names_under_type_checking(load):
+    module = load(
+        lazy="""
+            if typing.TYPE_CHECKING:
+                from jaxtyping import Array, Float
+
+            type Rows = Float[Array, "n"]
+
+            def sums[M: Float[Array, "n d"]](x: M) -> Rows:
+                return x.sum(0)
+        """
+    )
+
+    assert error_of(module.sums).code == "result-shape"
+    assert not hasattr(module, "Float")
+
+
 def test_an_annotation_that_cannot_be_evaluated_gets_the_repair_for_its_cause(load):
     module = load(
         unreadable="""
@@ -243,6 +261,7 @@ def test_a_generator_is_proved_only_if_it_ends():
         yield x[:, 0]
 
     assert [verdict(ends), verdict(endless), verdict(wrong)] == ["proved", "tested", "refuted"]
+    assert error_of(wrong).line == wrong.__code__.co_firstlineno + 2
 
 
 def test_an_iterator_among_the_arguments_gives_no_warning():

@@ -1,7 +1,6 @@
 """From a failure to a diagnostic: its place, small sizes that show it, and the sizes that hide it."""
 
 import dataclasses
-import inspect
 import itertools
 import re
 from collections.abc import Iterator
@@ -164,15 +163,17 @@ def _hiding(subject: Subject, case: Case, failure: Failure) -> str:
 
 
 def _exit_of(subject: Subject, case: Case, sizes: Sizes) -> Place:
-    """The value of the `return` that these sizes reach."""
-    code, exits = subject.code, []
+    """The value of the `return` that these sizes reach, or the last `yield`."""
+    code, exits, is_closed = subject.code, [], False
 
     def observe(frame: FrameType, event: str, argument: Any) -> None:
-        if event == "return" and frame.f_code is code:
+        nonlocal is_closed
+        is_closed |= event == "exception" and argument[0] is GeneratorExit and frame.f_code is code
+        if event == "return" and frame.f_code is code and not is_closed:
             exits.append(Site(code, frame.f_lasti))
 
     trace(subject, case, sizes, is_whole=True, observer=observe)
-    place = place_of(exits[-1]) if exits and not code.co_flags & inspect.CO_GENERATOR else None
+    place = place_of(exits[-1]) if exits else None
     if place is None or place.span is None or code.co_name == "__init__":
         return definition_of(code)
     start, last, end = place.span
