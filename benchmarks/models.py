@@ -32,7 +32,8 @@ def for_torch(weights):
 def gpt2_inputs():
     model = gpt2.untrained()
     weights = plain.weights_of(model)
-    return model, weights, for_torch(weights), np.random.default_rng(0).integers(0, 50257, (1, SEQ + 1), np.int32)
+    ids = np.random.default_rng(0).integers(0, model.tokens.shape[0], (1, SEQ + 1), np.int32)
+    return model, weights, for_torch(weights), ids
 
 
 def gpt2_rows() -> Iterator[Row]:

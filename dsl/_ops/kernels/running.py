@@ -9,38 +9,35 @@ import numpy as np
 from jax import lax
 
 from dsl._ops.kernels.blocks import Blocks, all_of
-from dsl._ops.kernels.primitive import Lowering, Wanted
+from dsl._ops.kernels.primitive import Function, Lowering, Wanted
 
 WIDTH = 16
 """The most terms that are added in a row, so that rounding grows with the logarithm of the length."""
 
 
 def _by_products(x: jax.Array, axis: int, reverse: bool = False) -> jax.Array:
-    lines = x.reshape(math.prod(x.shape[:axis]), x.shape[axis], -1)
-    sums, totals = _in_blocks(lines, reverse)
-
-    def redo(_: Any) -> tuple[bool, jax.Array]:
-        return False, _cut(lax.cumsum(lines, 1, reverse))
-
-    # A product carries an infinity or a NaN back to earlier places, as 0 times it. A loop that turns once at most
-    # mends that: unlike `cond`, it hands on the sums without a copy.
-    _, sums = lax.while_loop(lambda state: state[0], redo, (~all_of(jnp.isfinite(totals)), sums))
-    return _uncut(sums, lines.shape).reshape(x.shape)
+    shape = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
+    # A product would carry an infinity, an overflow or a NaN back to earlier places, as 0 times it.
+    sums = lax.cond(
+        all_of(jnp.isfinite(jnp.abs(x).sum(axis))),
+        lambda: _in_blocks(x.reshape(shape), _times_triangle, reverse),
+        lambda: _in_blocks(x.reshape(shape), lambda blocks, reverse: lax.cumsum(blocks, 1, reverse), reverse),
+    )
+    return _uncut(sums, shape).reshape(x.shape)
 
 
-def _in_blocks(lines: jax.Array, reverse: bool) -> tuple[jax.Array, jax.Array]:
-    """The running sums of `[outer length inner]` as `_cut` lays them out, and those of its blocks' totals."""
-    within = _within_blocks(_cut(lines), reverse)
+def _in_blocks(lines: jax.Array, accumulate: Function, reverse: bool) -> Any:
+    """The running sums of `[outer length inner]`, as `_cut` lays them out: within a block, plus those before it."""
+    within = accumulate(_cut(lines), reverse)
     totals = within[:, 0 if reverse else -1].reshape(len(lines), -1, lines.shape[2])
     if totals.shape[1] == 1:
-        return within, totals
-    totals = _uncut(_in_blocks(totals, reverse)[0], totals.shape)
+        return within
+    totals = _uncut(_in_blocks(totals, accumulate, reverse), totals.shape)
     before = lax.pad(totals, np.zeros((), lines.dtype), [(0, 0, 0), (-1, 1, 0) if reverse else (1, -1, 0), (0, 0, 0)])
-    return within + before.reshape(len(within), 1, *within.shape[2:]), totals
+    return within + before.reshape(len(within), 1, *within.shape[2:])
 
 
-def _within_blocks(blocks: jax.Array, reverse: bool) -> jax.Array:
-    """A product with a triangle of ones."""
+def _times_triangle(blocks: jax.Array, reverse: bool) -> jax.Array:
     lower = np.tri(WIDTH, dtype=blocks.dtype)
     triangle = lower.T if reverse else lower
     if blocks.ndim == 2:
