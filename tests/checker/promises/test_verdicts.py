@@ -1,7 +1,7 @@
 import ast
 import re
 from collections.abc import Callable
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -240,6 +240,22 @@ def test_a_promise_over_a_protocol_is_left_to_each_call_and_runs_no_stand_in(cap
     assert "only the type is known at test_verdicts.py" in dsl.check(Model.__call__).reason
     assert dsl.check(Model(jnp.cumsum), jnp.ones(3)).verdict == "proved"
     assert (capfd.readouterr().err, caplog.text) == ("", "")
+
+
+def test_what_is_proved_of_one_layer_or_dtype_says_nothing_of_another_with_its_own_mask():
+    def attend(x, ahead):
+        places = jnp.arange(x.shape[0])
+        return jnp.where(places[:, None] + ahead >= places[None, :], jnp.outer(x, x), 0).sum(1)
+
+    def layers(x: Steps) -> Steps:
+        return attend(attend(x, 0), 1)
+
+    T = TypeVar("T", dsl.f32, dsl.f16)
+
+    def dtypes(x: Shaped[Tensor[T], "seq"]) -> Shaped[Tensor[T], "seq"]:
+        return dsl.tensor(attend(x.array, int(x.dtype == jnp.float16)))
+
+    assert [error_of(dsl.typed(causal="seq")(f)).code for f in (layers, dtypes)] == ["leak", "leak"]
 
 
 def test_the_promise_of_a_closure_is_proved_or_else_its_caller_is_not():
