@@ -24,7 +24,8 @@ def unbound_axis(exception: BaseException) -> Unbound | None:
         return None
     held = entries[-1].tb_frame.f_locals
     name, axes = held.get("name", held.get("axis_name")), held.get("axis_env", held.get("self"))
-    return Unbound(name, tuple(axes.axis_sizes)) if name is not None and hasattr(axes, "axis_sizes") else None
+    sizes = getattr(axes, "axis_sizes", None)
+    return None if name is None or sizes is None else Unbound(name, tuple(sizes))
 
 
 def constant_like(example: Any, value: Any) -> Any:
