@@ -31,6 +31,8 @@ MAX_PATHS = 64
 _PATHS_WITHOUT_PROOF, _FEW_PATHS = 16, 4
 _WITNESSES, _FEW_WITNESSES, _LEAST_WITNESSES = 80, 3, 5
 _GENERIC_TRACES = 2
+_EXPLOSIVE_GROWTH = 6
+"""From sizes of 2 to sizes of 3. No product of up to four sizes grows as much."""
 _INCONCLUSIVE = jax.errors.InconclusiveDimensionOperation
 
 
@@ -130,8 +132,9 @@ class _Explorer:
 
     @property
     def _is_only_for_proof(self) -> bool:
-        """Whether another plan will give the plain numbers values, if this one is no proof."""
-        return self._case.has_unknown_numbers or bool(self._case.sized or self._outcome.count)
+        """Whether nothing else is asked, or another plan will give the plain numbers values if this is no proof."""
+        has_numbers = self._case.has_unknown_numbers or bool(self._case.sized or self._outcome.count)
+        return has_numbers or self._subject.wants_only_proof
 
     def _follow(self, path: SymbolicPath) -> list[tuple[Space, Sizes]]:
         """Trace one path, and return the sizes that remain."""
@@ -158,6 +161,10 @@ class _Explorer:
                     self._outcome.proved.append(Proved(result.jaxpr, sizing, result.declared))
                 self._cross_check(path.sample, region, result.calls_jax)
                 return path.others
+        elif error.cls is SizeAsNumber and self._explodes(region):
+            self._give_up(error.message, error.site)
+            self._try(region, admitted(region, [dict(zip(region.minimums, itertools.cycle((2, 3))))]), lints=False)
+            return path.others
         elif not (gap and self._is_only_for_proof):
             replay = trace(self._subject, self._case, sizes)
             replayed, claim = replay.error, result.claim and path.space.declared(result.claim)
@@ -175,6 +182,15 @@ class _Explorer:
         self._give_up(*gap)
         self._witness(region)
         return path.others
+
+    def _explodes(self, region: Space) -> bool:
+        """Whether the usual sizes would fill the memory, as with `itertools.product(points, repeat=d)`."""
+        subject = self._subject
+        if subject.explodes is None and subject.effort_is_bounded:
+            least = admitted(region, [dict.fromkeys(region.minimums, size) for size in (2, 3)])
+            longest = [_longest_axis(trace(subject, self._case, sizes).jaxpr) for sizes in least]
+            subject.explodes = len(longest) == 2 and longest[1] > _EXPLOSIVE_GROWTH * longest[0]
+        return bool(subject.explodes)
 
     def _trace_watched(self, path: SymbolicPath, is_whole: bool) -> tuple[Trace, tuple[str, Site] | None]:
         """Trace a path, again if it ran code whose blind spots nobody listened at. Gives the first that mattered."""
@@ -286,6 +302,11 @@ def _lengths(jaxpr: Any, path: SymbolicPath) -> Iterator[str]:
         sizes = [size for result in equation.outvars for size in getattr(result.aval, "shape", ())]
         sizes += [equation.params["length"]] if equation.primitive.name == "scan" else []
         yield from (name for size in sizes for name in names_in(path.expression(size)))
+
+
+def _longest_axis(jaxpr: Any) -> int:
+    results = (result for equation in (equations(jaxpr) if jaxpr else ()) for result in equation.outvars)
+    return max((size for result in results for size in getattr(result.aval, "shape", ())), default=1)
 
 
 def _why_untraced(error: Error) -> str:

@@ -157,7 +157,7 @@ def _hiding(subject: Subject, case: Case, failure: Failure) -> str:
     sides = _equated(case, failure) if _is_cause(failure) else []
     if not sides:
         return ""
-    quick = dataclasses.replace(subject, is_thorough=False, equations=0)
+    quick = dataclasses.replace(subject, is_thorough=False, equations=0, seeks_proof=True, wants_only_proof=True)
     outcome = explore(quick, dataclasses.replace(case, is_pinned=True), ("==", *sides))
     return f" (and runs unnoticed whenever {sides[0]} == {sides[1]})" if outcome.passed and outcome.is_proof else ""
 

@@ -40,6 +40,9 @@ class Subject:
     equations: int = 0
     traces: int = 0
     """How much has been traced so far."""
+    explodes: bool | None = None
+    """Whether its arrays grow exponentially with a size that it loops over. None until such a loop is met."""
+    wants_only_proof: bool = False
     seeks_proof: bool = True
     """False once the case in hand, or an earlier one, is known to leave a gap."""
 
