@@ -17,7 +17,7 @@ from dsl._cli.errors import ImportFailed
 from dsl._cli.targets import Place, is_editable
 
 _TIMEOUTS_FOR_AN_IMPORT = 6
-_REPEATABLE = (ModuleNotFoundError, SyntaxError, NameError, AttributeError)
+_REPEATABLE = (ImportError, SyntaxError, NameError, AttributeError)
 
 
 class Importer:
@@ -89,9 +89,14 @@ def importing(file: Path) -> Iterator[None]:
             cause += f" (at {short_path(own[-1][0])}:{own[-1][1]})"
         line = next((line for name, line in reversed(frames) if name == str(file)), None)
         is_skip = type(error).__name__ in ("Skipped", "SkipTest")
-        is_of_a_name = isinstance(error, ImportError) and (error.path or "").endswith(".py")
-        is_repeatable = is_skip or is_of_a_name or isinstance(error, _REPEATABLE)
-        raise ImportFailed(file, cause, line, is_repeatable, is_skip) from None
+        raise ImportFailed(file, cause, line, is_skip or _is_repeatable(error), is_skip) from None
+
+
+def _is_repeatable(error: BaseException) -> bool:
+    """A compiled library that does not load may be mended with no change to any package."""
+    is_compiled = isinstance(error, ImportError) and not (error.path or ".py").endswith(".py")
+    earlier = error.__context__
+    return isinstance(error, _REPEATABLE) and not is_compiled and (earlier is None or _is_repeatable(earlier))
 
 
 def _leads_to(name: str, path: Path) -> bool:

@@ -32,6 +32,7 @@ def check(folder, *arguments, **environment):
     return verdicts, {str(mark.relative_to(folder)).removesuffix(".ran") for mark in marks}
 
 
+NEEDS = "try:\n    import missing\nexcept ImportError:\n    raise ImportError('install it')\n"
 FALLBACK = "try:\n    from optional import move\nexcept Exception:\n    move = jnp.transpose"
 
 # Each is a folder in which `m.py` is right at first: its files, and the edits that make it wrong.
@@ -60,11 +61,8 @@ FILES = {f"{name}/m.py" for name in CHANGES}
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
-    project = write(
-        tmp_path_factory.mktemp("cached"),
-        {"alone.py": model("", "return x.T * 2")},
-    )
-    write(project, {"needs.py": LOG + "import missing\n" + GOOD})
+    project = write(tmp_path_factory.mktemp("cached"), {"alone.py": model("", "return x.T * 2")})
+    write(project, {"needs.py": LOG + NEEDS + GOOD})
     for name, (files, _) in CHANGES.items():
         write(project / name, files)
     source = project / "compiled/a.py"
