@@ -162,7 +162,7 @@ def test_a_numpy_argument_is_tried_with_data_that_is_no_counterexample():
     def invert(x: Float[np.ndarray, "n n"]) -> Float[np.ndarray, "n n"]:
         return np.linalg.inv(x)
 
-    def lengths(x: Float[npt.ArrayLike, "n 3"], y: Float[np.ndarray, "n"]) -> Float[Array, "n"]:
+    def lengths(x: Float[Any, "n 3"], y: Float[np.ndarray, "n"]) -> Float[Array, "n"]:
         return jnp.asarray(x).sum(0) + y
 
     assert [verdict(clear), verdict(invert), verdict(lengths)] == ["tested", "skipped", "refuted"]
