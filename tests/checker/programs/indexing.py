@@ -100,6 +100,7 @@ def leaves_its_axis(source, sizes, trials):
         extremes = [limits.min, limits.max, -n - 1, n, 0, 1, -1]
         free = (rng.choice(extremes, t) if trial % 2 else rng.integers(-70, 70, t)).astype(np.int32)
         ids = (rng.integers(0, n, t) if trial % 3 else rng.choice([0, n - 1], t)).astype(np.int32)
+        ids = np.full_like(ids, rng.integers(n)) if trial % 7 == 6 else ids  # some overruns need them all alike
         scores = rng.normal(size=(t, n)) + (trial % 5 == 0) * 9 * np.arange(n)
         with np.errstate(all="ignore"):
             index = _index(source, _NUMPY, ids, free, rng.random(t) < rng.choice([0, 0.5, 1]), scores)
