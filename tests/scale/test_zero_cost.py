@@ -1,4 +1,4 @@
-"""A typed function lowers to the operations of its plain JAX twin, and to nothing else."""
+"""A typed function lowers to the operations of its plain JAX twin, and to nothing else, but for faster kernels."""
 
 from typing import Annotated
 
@@ -12,9 +12,9 @@ from dsl import Tensor
 from tests.scale.support import data
 
 
-def operations(function, *args):
+def operations(function, *args, platform=None):
     """Each StableHLO operation in order, with its attributes and types, and with calls written out in line."""
-    module = jax.jit(function).lower(*args).compiler_ir("stablehlo")
+    module = jax.jit(function).trace(*args).lower(lowering_platforms=platform and (platform,)).compiler_ir("stablehlo")
     functions = {op.sym_name.value: op for op in module.body}
 
     def walk(op):
@@ -81,6 +81,16 @@ def test_patterns_and_sizes_leave_no_trace():
     q, k = data(2, 3, 4), data(2, 5, 4)
 
     assert operations(lambda q, k: pool(q, k, 2), dsl.tensor(q), dsl.tensor(k)) == operations(plain_pool, q, k)
+
+
+@pytest.mark.parametrize(("platform", "size", "is_same"), [("cpu", 16, True), ("cpu", 512, False), ("tpu", 512, True)])
+def test_only_a_large_call_on_the_cpu_has_a_lowering_of_its_own(platform, size, is_same):
+    x = jax.ShapeDtypeStruct((size, size), jnp.float32)
+
+    ours = operations(lambda x: dsl.softmax(dsl.sort(Tensor(x))), x, platform=platform)
+
+    theirs = operations(lambda x: jax.nn.softmax(jnp.sort(x)), x, platform=platform)
+    assert (ours == theirs) == (is_same or jax.default_backend() != "cpu")
 
 
 def test_the_comparison_sees_an_extra_operation():
