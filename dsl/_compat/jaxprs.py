@@ -5,8 +5,8 @@ from typing import Any
 
 from dsl._compat.frames import Owner, Site, owner_of
 
-_CALLS = ("jit", "pjit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2")
-_CALLS += ("dsl_kernel",)  # it means its plain kernel, whichever lowering runs
+_CALLS: tuple[str, ...] = ("jit", "pjit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call")
+_CALLS += ("checkpoint", "remat2", "dsl_kernel")  # the last means its plain kernel, whichever lowering runs
 
 
 def opened(closed: Any) -> Any:

@@ -46,7 +46,7 @@ def _attend(
     lengths: Any = None,
 ) -> list[Value] | None:
     is_flat, causal = q.ndim == 3, bool(attributes["is_causal"])
-    counts = [attributes.get(name) for name in ("q_num_heads", "kv_num_heads", "kv_num_heads")]
+    counts = [attributes.get(name, 0) for name in ("q_num_heads", "kv_num_heads", "kv_num_heads")]
     if is_flat and all(counts):
         split = "batch seq (heads d) -> batch heads seq d"
         q, k, v = (dsl.rearrange(x, split, heads=count) for x, count in zip((q, k, v), counts, strict=True))

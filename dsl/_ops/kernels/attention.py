@@ -115,7 +115,9 @@ def _scan(step: Callable[..., Any], carry: Any, *arrays: jax.Array) -> Any:
     )
 
 
-def _forward(q: Any, k: Any, v: Any, mask: Any, bias: Any, lengths: Any, scale: Any, causal: bool) -> Any:
+def _forward(*arrays: Any, causal: bool) -> Any:
+    """The result, and for the backward pass the result before rounding and each query's maximum and total."""
+    q, k, v, mask, bias, lengths, scale = arrays
     tiles = _Tiles(q, k)
     scores = _Scores.of(mask, bias, tiles)
 
@@ -193,5 +195,8 @@ def _pull_back(wanted: Wanted, *arguments: Any) -> Any:
     return _in_turn(functools.partial(_backward, wanted[4]), *arguments)
 
 
-_save = functools.partial(_in_turn, _forward)
-IN_TILES = Lowering("cpu", functools.partial(_in_turn, lambda *a, causal: _forward(*a, causal)[0]), _pull_back, _save)
+def _result(*arrays: Any, causal: bool) -> Any:
+    return _forward(*arrays, causal=causal)[0]
+
+
+IN_TILES = Lowering("cpu", functools.partial(_in_turn, _result), _pull_back, functools.partial(_in_turn, _forward))

@@ -31,15 +31,15 @@ class Blocks(NamedTuple):
         return lax.slice_in_dim(lax.collapse(x, axis, axis + 2), 0, self.size, axis=axis)
 
 
-def item(x: jax.Array, index: Any) -> jax.Array:
+def item(x: jax.Array, index: Any) -> Any:
     return lax.dynamic_index_in_dim(x, index, keepdims=False, allow_negative_indices=False)
 
 
-def add_to_item(x: jax.Array, index: Any, term: jax.Array) -> jax.Array:
+def add_to_item(x: jax.Array, index: Any, term: jax.Array) -> Any:
     return lax.dynamic_update_index_in_dim(x, item(x, index) + term, index, 0, allow_negative_indices=False)
 
 
-def shift_for_exp(x: jax.Array, axis: int, least: float) -> jax.Array:
+def shift_for_exp(x: jax.Array, axis: int, least: Any) -> jax.Array:
     """The maximum along an axis, which is kept. It may pass over a NaN, as `exp(x - shift)` will not.
 
     `jnp.max` would be guarded against that, at the cost of a second pass.

@@ -62,7 +62,7 @@ def by_slices(x: jax.Array, kernel: jax.Array, plan: Plan) -> jax.Array:
     total = jnp.zeros((len(x), *plan.places, out), x.dtype)
     taps = _starts(window, plan), kernel.reshape(-1, inputs, out)
     if math.prod(window) * inputs > MOST_UNROLLED:
-        return lax.scan(add_tap, total, taps, unroll=8 // inputs)[0]  # type: ignore[no-any-return]
+        return lax.scan(add_tap, total, taps, unroll=8 // inputs)[0]
     return functools.reduce(lambda total, tap: add_tap(total, tap)[0], zip(*taps, strict=True), total)
 
 
@@ -136,7 +136,7 @@ def _block(x: jax.Array, starts: Sequence[Any], sizes: Sequence[int]) -> jax.Arr
     return lax.dynamic_slice(x, starts, (*sizes, *x.shape[2:]), allow_negative_indices=False)
 
 
-def gradient_by_channels(x: jax.Array, slopes: jax.Array, starts: Any, plan: Plan) -> jax.Array:
+def gradient_by_channels(x: jax.Array, slopes: jax.Array, starts: Any, plan: Plan) -> Any:
     """For one input and one output in a group: each tap's slice times the cotangent, summed over the places."""
     # A few bands of rows are added up first, since that loop takes its slices without copying them.
     rows, *others = slopes.shape[1:-1]

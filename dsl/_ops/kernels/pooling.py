@@ -25,7 +25,7 @@ def _views(x: jax.Array, fill: float, pool: Pool) -> Iterator[jax.Array]:
 
 def _pad(x: jax.Array, fill: float, pairs: Any) -> jax.Array:
     widths = [(0, 0)] * (x.ndim - len(pairs) - 1) + [*pairs, (0, 0)]
-    return lax.pad(x, np.array(fill, x.dtype), [(*pair, 0) for pair in widths])
+    return lax.pad(x, np.array(fill, x.dtype), [(before, after, 0) for before, after in widths])
 
 
 def _slice(x: jax.Array, spans: Any) -> jax.Array:

@@ -44,13 +44,13 @@ _tangent_p = Primitive("dsl_kernel_tangent")
 """The derivative of a kernel with one result. It exists to be transposed into the lowering's `pull_back`."""
 
 
-def lowered_by(choose: Callable[..., Lowering | None]) -> Callable[[Function], Function]:
+def lowered_by(choose: Callable[..., Lowering | None]) -> Callable[[Function], Callable[..., jax.Array]]:
     """Decorate a plain kernel of arrays, any of which may be None, and then one hashable value of options.
 
     `choose` and the functions of its lowerings take the same arguments. It is asked only about concrete sizes.
     """
 
-    def decorate(plain: Function) -> Function:
+    def decorate(plain: Function) -> Callable[..., jax.Array]:
         @functools.partial(jax.jit, static_argnums=0, inline=True)
         def compiled(options: Any, *operands: Any) -> Any:
             lowering = choose(*operands, options)
