@@ -28,6 +28,9 @@ from dsl._checker.trace.variables import wrong_annotations
 from dsl._checker.verdict import Decision, decide, decide_indices, is_settled, rests_on_a_guess
 from dsl._signatures.signature import Signature
 
+_MOST_ON_GUESSES = 4
+"""The effort after which a case that rests on a guess is not planned again."""
+
 
 def check_signature(signature: Signature, ignored: Collection[str] = ()) -> Report:
     blanks = None if signature.uses_tensors else Blanks(signature)
@@ -80,7 +83,7 @@ class Check:
                 subject.undo = snapshot(subject.reach) if case.call else []
                 attempts: Attempts = []
                 planned: Case | None = case
-                while planned is not None:
+                while planned is not None and not (attempts and planned.guesses and subject.effort > _MOST_ON_GUESSES):
                     subject.seeks_proof = evidence.may_be_proof and planned.gap is None
                     attempts.append(attempt(subject, planned))
                     planned = replan(attempts, subject.reach, subject.decorators)

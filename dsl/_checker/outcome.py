@@ -47,6 +47,8 @@ class Error:
     asserts_shapes: bool = False
     asserts_on_a_result: bool = False
     """Whether an `assert` looks at an array that the body computed, and not only at its arguments."""
+    is_of_another_package: bool = False
+    """Whether it is a `raise` in a package that is neither the function's nor a well-known one."""
     needs_where: bool = False
     """Whether it is a `raise` in code on tensors, which states its preconditions in the signature."""
     unbound: Unbound | None = None

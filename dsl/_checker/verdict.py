@@ -14,7 +14,7 @@ from dsl._checker.report.places import place_of
 from dsl._signatures.decorators import Decorators
 from typeclasses import DTypeError
 
-_MOST_STOPS = 3
+_MOST_STOPS = 6
 """Other options or guesses may get past what stops one case."""
 
 
@@ -148,6 +148,8 @@ def _judge_runs(attempts: Attempts) -> _Finding:
         return _Finding(_Is.EXCUSED, attempt, reason)
     if not failure.error.needs_values and (excuse := _excuse(case, failure, tried)):
         return _Finding(_Is.EXCUSED, attempt, excuse)
+    if failure.error.is_of_another_package and outcome.passed and 1 in failure.sizes.values():
+        return _Finding(_Is.EXCUSED, attempt, f"a library that it calls refuses a size of 1 ({failure.error})")
     if outcome.fault is None:
         return _Finding(_Is.STOPPED, attempt, str(failure.error))
     if (named := told[-1].outcome.fault) is not None and named.error.is_like(failure.error):

@@ -53,6 +53,7 @@ def read_error(
         asserts_shapes=asserts_shapes,
         asserts_on_a_result=_has_result(entries[-1].tb_frame, shaped, arrays),
         unbound=unbound_axis(exception),
+        is_of_another_package=_is_of_another_package(signature, entries[-1]),
         needs_where=kind is Kind.REFUSED and signature.uses_tensors,
     )
 
@@ -87,6 +88,12 @@ def _kind(signature: Signature, case: Case, exception: BaseException, entries: l
         return Kind.UNTRACEABLE
     is_libraries_own = isinstance(exception, RuntimeError) and type(exception) is not RuntimeError
     return Kind.FAULT if isinstance(exception, _OF_ARRAYS) or is_libraries_own else Kind.REFUSED
+
+
+def _is_of_another_package(signature: Signature, entry: TracebackType) -> bool:
+    is_foreign = _package(entry.tb_frame.f_globals) != _package(signature.body.__globals__)
+    is_known = not is_unknown(entry.tb_frame.f_code.co_filename, signature.body.__code__.co_filename)
+    return is_foreign and not (is_known or signature.uses_tensors) and kind_at(*_site(entry)) == "raise"
 
 
 def _pairs_extents(exception: BaseException, entries: list[TracebackType]) -> bool:
