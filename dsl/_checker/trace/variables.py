@@ -99,8 +99,9 @@ def _annotated_codes(signature: Signature) -> dict[CodeType, _Annotations]:
             found[code] = _Annotations(
                 [p for p in parameters if p.annotation], node.returns if is_bare else None, lines
             )
-    holders = (each for own in found.values() for each in (*own.parameters, *own.assignments.values()))
-    written = (*(each.annotation for each in holders), *(own.result for own in found.values()))
+    written = [own.result for own in found.values()]
+    written += (parameter.annotation for own in found.values() for parameter in own.parameters)
+    written += (assignment.annotation for own in found.values() for assignment in own.assignments.values())
     return found if any(states_shapes(read_type(ast.unparse(w), names)) for w in written if w) else {}
 
 
