@@ -51,6 +51,8 @@ class Error:
     """Whether it is a `raise` in a package that is neither the function's nor a well-known one."""
     needs_where: bool = False
     """Whether it is a `raise` in code on tensors, which states its preconditions in the signature."""
+    swaps_axes: bool = False
+    """Whether the result has one dimension in place of another, which no size of an untyped value explains."""
     unbound: Unbound | None = None
     """The named axis that a collective missed."""
 

@@ -298,7 +298,8 @@ class Binder:
         else:
             merged = merge(self.sizes[name], name in self._stretchable, size, axis.broadcasts)
             if merged is None:
-                self._fault("shape", place, *self._sources([name], size))
+                is_swap = is_symbolic(size) and str(size) in self.sizes and not axis.broadcasts
+                self._fault("shape", place, *self._sources([name], size), is_swap=is_swap)
             else:
                 self.sizes[name] = merged
                 if not axis.broadcasts:
@@ -348,7 +349,7 @@ class Binder:
         origins = {name: f", from {self._origins[name]}" if name in self._origins else "" for name in told}
         return tuple(f"`{name}` is {_show_size(self.sizes[name])}{origins[name]}{here}" for name in told)
 
-    def _fault(self, kind: Literal["shape", "dtype"], place: _Place, *notes: str) -> None:
+    def _fault(self, kind: Literal["shape", "dtype"], place: _Place, *notes: str, is_swap: bool = False) -> None:
         found = place.found
         if kind == "shape" and place.variable is not None and any(map(is_symbolic, place.value.shape)):
             found = place.declared.dtype_text + show_shape(place.value.shape)
@@ -358,7 +359,7 @@ class Binder:
             names = (name for axis in place.declared.axes if axis.size is not None for name in names_in(axis.size))
             others = {name: _show_size(self.sizes[name]) for name in names if name in self.sizes}
             declared += "".join(f", with {name}={size}" for name, size in others.items() if size != name)
-        self.faults.append(Fault(kind, place.path, declared, found, notes))
+        self.faults.append(Fault(kind, place.path, declared, found, notes, is_swap))
 
 
 def _show_size(size: Any) -> str:

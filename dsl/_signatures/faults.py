@@ -20,6 +20,8 @@ class Fault:
     declared: str
     found: str
     notes: tuple[str, ...] = ()
+    is_swap: bool = False
+    """In a proof: whether an axis is one dimension of the signature, where another is declared."""
 
 
 def wrong_kind(type_: Type, value: Any, path: str) -> Fault:

@@ -369,3 +369,24 @@ def test_a_record_that_its_class_rejects_is_no_counterexample():
             return self.x.reshape(-1, 2)
 
     assert dsl.check(Even.pairs).verdict == dsl.check(Even.pairs, Even(jnp.ones(4))).verdict == "proved"
+
+
+@pytest.mark.parametrize(
+    "body", [lambda w, x: x.T @ w, lambda w, x: (x @ w).T, lambda w, x: (x @ w).T + w[0, 0]], ids=range(3)
+)
+def test_square_weights_do_not_excuse_a_transposed_result(body):
+    def layer(weights, x: Matrix) -> Matrix:
+        return body(weights, x)
+
+    report = dsl.check(layer, struct(3, 3), struct(3, 3))
+
+    assert report.verdict == "refuted"
+    sizes = report.diagnostics[0].counterexample
+    assert body(np.ones((3, 3)), np.ones((sizes["n"], sizes["m"]))).shape != (sizes["n"], sizes["m"])
+
+
+def test_square_weights_that_fix_both_dimensions_are_no_fault():
+    def layer(weights, x: Matrix) -> Matrix:
+        return (x + weights).T
+
+    assert held(dsl.check(layer, struct(3, 3), struct(3, 3))) == ["n == 3", "m == 3"]

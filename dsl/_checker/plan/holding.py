@@ -19,6 +19,7 @@ _OF_MAPPED_AXES = {"all_gather", "all_to_all", "axis_size", "psum_scatter", "dev
 def hold(case: Case, outcome: Outcome, reach: Reach) -> Case | None:
     """Keep dimensions at the call's sizes, if a failure at other sizes may be an untyped value's doing."""
     failures = [f for f in outcome.failures if f.error.kind not in (Kind.EXCLUDED, Kind.UNTRACEABLE)]
+    failures = [f for f in failures if not (f.symbolic and f.symbolic.swaps_axes)]
     if case.call is None or not failures:
         return None
     untyped = case.call.untyped_sizes | _sizes_in(reach.values)

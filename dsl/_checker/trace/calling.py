@@ -18,6 +18,7 @@ from dsl._core.precision import as_body, widening
 from dsl._core.proof import state
 from dsl._signatures.binding import Binder
 from dsl._signatures.bounding import hold_to_bounds
+from dsl._signatures.faults import Fault
 from dsl._signatures.signature import Signature, argument_error
 from dsl._signatures.types import RecordType
 
@@ -30,6 +31,8 @@ class Progress:
     """Whether they were built, and passed their check."""
     unchecked: str | None = None
     """A part of the result that its check let through unread."""
+    faults: list[Fault] = dataclasses.field(default_factory=list)
+    """All those of the result. Its error names only the first."""
 
 
 def call_checked(
@@ -55,6 +58,7 @@ def call_checked(
     if signature.is_init:
         _check_instance(signature, binder, value)
     elif not is_drained:
+        progress.faults = binder.faults
         signature.check_result(binder, value)
         for returned in binder.callables[given:]:
             # One trace speaks for all calls only of a stand-in, which has nothing but its type.

@@ -172,7 +172,8 @@ def _labels(built: dict[str, Any], arrays: list[Any]) -> dict[int, str]:
 
 def _note(subject: Subject, case: Case, result: Trace, exception: BaseException, arrays: Any = ()) -> None:
     result.claim, result.exception = getattr(active_path(), "last_claim", None), exception
-    result.error = read_error(subject.signature, case, exception, result.has_arguments, arrays)
+    error = read_error(subject.signature, case, exception, result.has_arguments, arrays)
+    result.error = dataclasses.replace(error, swaps_axes=any(fault.is_swap for fault in result.faults))
 
 
 def _compare_reshapes(subject: Subject, case: Case, result: Trace, path: SymbolicPath | None) -> list[Any]:
