@@ -23,6 +23,9 @@ class MultiHeadAttention(Generic[T]):
     torch_names: ClassVar = {
         "in_proj_weight": ("query.weight", "key.weight", "value.weight"),
         "in_proj_bias": ("query.bias", "key.bias", "value.bias"),
+        "q_proj": "query",  # as Hugging Face names them
+        "k_proj": "key",
+        "v_proj": "value",
         "out_proj": "output",
     }
 
