@@ -65,6 +65,18 @@ def rearranging(slot: Slot, shape: Shape, sizes: Mapping[str, Any]) -> list[str]
     return []
 
 
+def from_equinox(slot: Slot) -> list[str]:
+    """The fault and its repair, if a slot takes `[in out *window]` from PyTorch, as a transposed convolution does."""
+    assert slot.entry is not None
+    window = tuple(range(2, len(slot.torch_order or ())))
+    if not window or slot.torch_order != (*window, 0, 1) or any(entry.transform for entry in slot.entry.stored()):
+        return []
+    return [
+        f"{slot.entry} is from Equinox, whose transposed convolutions swap PyTorch's channels and reverse its window",
+        _repair(slot, f"dsl.flip(x, {window}).transpose({(1, 0, *window)})"),
+    ]
+
+
 def _of_convolution(rank: int) -> Order:
     return (*range(2, rank), 1, 0)
 

@@ -3,7 +3,7 @@
 import bisect
 import difflib
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 
 class CheckpointError(Exception):
@@ -38,6 +38,10 @@ def _escape(character: str) -> str:
 def quoted(name: object) -> str:
     text = str(name)
     return f"`{printable(text if len(text) <= 300 else text[:300] + '...')}`"
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(map(quoted, names[:10])) + (f" and {len(names) - 10:,} more" if len(names) > 10 else "")
 
 
 def counted(count: int, noun: str) -> str:

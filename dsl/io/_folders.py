@@ -3,10 +3,11 @@
 import contextlib
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from dsl.io._equinox import first_leaf_at
-from dsl.io._errors import CheckpointError, quoted
+from dsl.io._errors import CheckpointError, listed, quoted
 from dsl.io._files import File, list_folder
 from dsl.io._flax import is_msgpack
 from dsl.io._foreign import foreign_format
@@ -22,14 +23,14 @@ _TENSORFLOW_DATA = re.compile(r"(.+)\.data-\d{5,}-of-\d{5,}")
 
 def checkpoints_in(folder: Path) -> list[Path]:
     """One file for each checkpoint."""
-    found, listed = [], set()
+    found, indexed = [], set()
     for index, shards in indexes_in(folder).items():
         if isinstance(shards, CheckpointError):
             raise shards
         if not any(map(_is_other_frameworks, shards)):
             found.append(next(iter(shards)) if len(shards) == 1 and all(map(os.path.isfile, shards)) else index)
-            listed |= shards
-    others = (_checkpoint_of(folder / name) for name in list_folder(folder) if folder / name not in listed)
+            indexed |= shards
+    others = (_checkpoint_of(folder / name) for name in list_folder(folder) if folder / name not in indexed)
     return list(dict.fromkeys([*found, *filter(None, others)]))
 
 
@@ -40,26 +41,28 @@ def _is_other_frameworks(shard: Path) -> bool:
     return shard.suffix == ".msgpack"
 
 
-def _jax_checkpoints_in(folder: Path) -> list[Path]:
-    """Those of Orbax, Flax and Equinox. Hubs offer Flax's beside safetensors, so these come second."""
-    files = [folder / name for name in list_folder(folder) if os.path.isfile(folder / name)]
-    found = (index_of_shard(path) or path for path in files if _is_flax_or_equinox(path))
-    return [*orbax_checkpoints_in(folder), *dict.fromkeys(found)]
+def _files_in(folder: Path, is_wanted: Callable[[File], bool]) -> list[Path]:
+    found = []
+    for path in filter(os.path.isfile, (folder / name for name in list_folder(folder))):
+        with contextlib.suppress(CheckpointError):
+            if is_wanted(File(path)):
+                found.append(index_of_shard(path) or path)
+    return list(dict.fromkeys(found))
 
 
-def _is_flax_or_equinox(path: Path) -> bool:
-    with contextlib.suppress(CheckpointError):
-        return is_msgpack(file := File(path)) or first_leaf_at(file) is not None
-    return False
+def _is_equinox(file: File) -> bool:
+    return file.path.suffix.lower() != ".npy" and first_leaf_at(file) is not None
 
 
 def only_checkpoint(folder: Path) -> Path:
-    found = checkpoints_in(folder) or _jax_checkpoints_in(folder)
+    usual = checkpoints_in(folder)
+    flax = [] if usual else _files_in(folder, is_msgpack)  # hubs offer the same weights in both forms
+    found = [*usual, *orbax_checkpoints_in(folder), *flax, *_files_in(folder, _is_equinox)]
     if len(found) == 1:
         return found[0]
     if found:
-        listed = _listed([path.name.removesuffix(".index") for path in found])
-        raise CheckpointError(folder, f"the folder holds {len(found)} checkpoints; pass one of {listed}")
+        choice = listed([path.name.removesuffix(".index") for path in found])
+        raise CheckpointError(folder, f"the folder holds {len(found)} checkpoints; pass one of {choice}")
     names = list_folder(folder)
     for name in names:
         if os.path.isfile(folder / name):
@@ -67,7 +70,7 @@ def only_checkpoint(folder: Path) -> Path:
     for name in names:
         if reason := _described(folder / name):
             raise CheckpointError(folder, f"the folder holds no checkpoint that can be read; {quoted(name)}: {reason}")
-    contents = f"none of {_listed(names)} is one" if names else "it is empty"
+    contents = f"none of {listed(names)} is one" if names else "it is empty"
     raise CheckpointError(folder, f"the folder holds no checkpoint: {contents}")
 
 
@@ -97,7 +100,3 @@ def _checkpoint_of(path: Path) -> Path | None:
 def is_saved(file: File) -> bool:
     """Whether `save` wrote a file, whatever it is called."""
     return file.head()[4:].startswith(b'\0\0\0\0{"__metadata__":{"tensor-dsl":')
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(map(quoted, names[:10])) + (f" and {len(names) - 10:,} more" if len(names) > 10 else "")

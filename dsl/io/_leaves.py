@@ -9,12 +9,14 @@ import numpy as np
 
 from dsl.io._checkpoint import Checkpoint
 from dsl.io._errors import CheckpointError
+from dsl.io._statics import encode
 from dsl.io._trees import join
 from dsl.io._types import STRING, Array, TensorType, readable_dtype
 
 
 def named_leaves(tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    if not isinstance(tree, dict | list | tuple):
+    """An empty container inside the tree counts as a leaf, or nothing would tell that it was there."""
+    if not isinstance(tree, dict | list | tuple) or (name and not tree):
         yield name, tree
         return
     for step, child in tree.items() if isinstance(tree, dict) else enumerate(tree):
@@ -32,7 +34,7 @@ def needing_extra(path: str | Path, extra: str, package: str) -> Iterator[None]:
 
 
 class LeafCheckpoint(Checkpoint):
-    """A Python number or string is a tensor of rank 0, and None is a static value."""
+    """A Python number or string is a tensor of rank 0, and None or an empty container is a static value."""
 
     def __init__(self, path: Path) -> None:
         self._types: dict[str, TensorType] = {}
@@ -48,6 +50,8 @@ class LeafCheckpoint(Checkpoint):
         for key, leaf in named_leaves(tree, name):
             if leaf is None or (type(leaf) is int and leaf.bit_length() > 63):
                 self._notes.static[key] = leaf
+            elif isinstance(leaf, dict | list | tuple):
+                self._notes.static[key] = encode({} if isinstance(leaf, dict) else [])
             elif isinstance(leaf, np.ndarray | np.generic | int | float | complex | str | bytes):
                 is_text = isinstance(leaf, str | bytes)
                 self._values[key] = array = np.asarray(leaf, STRING if is_text else None)

@@ -15,9 +15,9 @@ from dsl._core.sizes import describe
 from dsl._ops import Tensor
 from dsl._signatures.binding import Binder, Fault
 from dsl._signatures.namespace import DTypeVariable
-from dsl.io._advice import TRANSPOSED, dimensions_of, fits, fitting_orders, rearranging
-from dsl.io._errors import quoted
-from dsl.io._faults import Faults, suggest
+from dsl.io._advice import TRANSPOSED, dimensions_of, fits, fitting_orders, from_equinox, rearranging
+from dsl.io._errors import listed, quoted
+from dsl.io._faults import Faults, suggest_in_layer, suggest_stack
 from dsl.io._layouts import changes, of_last_axes, permuted
 from dsl.io._names import Entry, Names
 from dsl.io._plan import ABSENT, Plan, Slot
@@ -59,12 +59,15 @@ class Matching:
             self._report_unknown_orders()
         if plan.layout == "torch":
             self._report_saved_layers()
+            self._report_transposed_convolutions()
         elif any(slot.torch_order and slot.entry in self._transposed for slot in self.types):
             faults.advise(_TWICE)
 
     def _assign(self) -> None:
         if self._contents.is_positional:
-            assign_by_position(self._plan, self._contents)
+            for setting in assign_by_position(self._plan, self._contents):
+                ends = f"the file ends after {len(self._contents.entries):,}"
+                self._faults.add("missing", f"a number for {quoted(setting.name)}; {ends}")
             return
         for slot in self._plan.slots:
             slot.entry = self._contents.take(slot.name, is_static=False)
@@ -184,10 +187,14 @@ class Matching:
             if self._contents.is_positional:
                 hint = f"; the file ends after {len(self._contents.entries):,}"
             else:
-                hint = suggest(slot.name, spare) if number * len(spare) < _COMPARISONS else ""
+                hint = suggest_in_layer(slot.name, spare) if number * len(spare) < _COMPARISONS else ""
                 if not spare and number * len(self.types) < _COMPARISONS // 10:
                     hint = self._suggest_tie(slot, sizes)
             self._faults.add("missing", f"{quoted(slot.name)}, {_wanted(slot)}{hint}")
+        if missing and (stacking := suggest_stack([slot.name for slot in missing], spare)):
+            self._faults.advise(stacking)
+        if (missing or unused) and (idle := list(self._contents.renaming.unused_keys)):
+            self._faults.advise(f"no name in the file starts with these keys of `rename`: {listed(idle)}")
         for entry in unused:
             if entry.is_static:
                 found = f"a static field, {reprlib.repr(self._contents.statics[entry.key])}"
@@ -292,6 +299,11 @@ class Matching:
                 )
                 self._faults.advise('leave out `layout="torch"`, which would transpose it')
 
+    def _report_transposed_convolutions(self) -> None:
+        for slot in self.types if self._contents.checkpoint._lists_pytree_leaves else ():
+            if lines := from_equinox(slot):
+                self._faults.add("misordered", *lines)
+
     def _has_no_new_faults(self, slot: Slot, tensor: TensorType) -> bool:
         if tensor == self.types[slot]:
             return True
@@ -301,7 +313,7 @@ class Matching:
         """Name the tensors that fit either way round, since no error will remain to show that they are wrong."""
         sizes = self._bound(sorted(self.types, key=lambda slot: len(self.types[slot].shape))).sizes
         names = [
-            quoted(slot.name)
+            slot.name
             for slot, (_, shape) in self.types.items()
             if slot.entry not in self._transposed
             and not (slot.torch_order and self._plan.layout == "torch")
@@ -310,8 +322,7 @@ class Matching:
             and any(permuted(shape, order) == shape for order in fitting_orders(slot, shape, sizes))
         ]
         if names:
-            listed = ", ".join(names[:10]) + (f" and {len(names) - 10:,} more" if len(names) > 10 else "")
-            self._faults.advise(f"these fit transposed as well, so check whether they need it too: {listed}")
+            self._faults.advise(f"these fit transposed as well, so check whether they need it too: {listed(names)}")
 
     def _misfits(self, order: list[Slot]) -> list[list[str]]:
         """The kind and the lines of each fault, when earlier tensors are believed before later ones."""

@@ -9,7 +9,8 @@ from dsl.io._checkpoint import Checkpoint
 from dsl.io._errors import CheckpointError, near, quoted
 from dsl.io._objects import GRAPH_KEY
 from dsl.io._open import list_keys
-from dsl.io._renaming import Rename, Transform, renaming
+from dsl.io._renaming import Rename, Renaming, Transform
+from dsl.io._statics import encode
 from dsl.io._trees import join, steps
 from dsl.io._types import TensorType
 
@@ -62,6 +63,7 @@ class Node:
             yield from child.entries()
 
 
+_EMPTY = (encode([]), encode({}))
 _Placed = list[tuple[tuple[int, ...], Entry]]
 
 
@@ -77,6 +79,7 @@ class Names:
         self._used: set[tuple[str, bool]] = set()
         self._tied_keys: set[str] = set()  # of the tensors that were taken by a further name
         self._dropped: set[str] = set()
+        self._empty: set[tuple[str, ...]] = set()
         self._is_as_stored = rename is None and part is None
         self._nodes = {tuple(steps(name)): note for name, note in checkpoint._notes.nodes.items()}
 
@@ -85,9 +88,12 @@ class Names:
             found = [Entry(str(position), key, key) for position, key in enumerate(list_keys(checkpoint, part))]
         else:
             found = _within(checkpoint, part, self._named(rename))
-        targets_of, stacks = renaming(rename), collections.defaultdict[tuple[str, ...], _Placed](list)
+        self.renaming, stacks = Renaming(rename), collections.defaultdict[tuple[str, ...], _Placed](list)
         for entry in found:
-            targets = targets_of(entry.name)
+            targets = self.renaming.targets(entry.name)
+            if entry.is_static and not self.is_saved and self.statics[entry.key] in _EMPTY:
+                self._empty.update(tuple(steps(target.name)) for target in targets)
+                continue
             if not targets:
                 self._dropped.update(steps(entry.name)[-1:])
             for name, position, transform in targets:
@@ -183,6 +189,10 @@ class Names:
         """Whether `rename` dropped something that is called as this field is."""
         return not self._dropped.isdisjoint(steps(name)[-1:])
 
+    def was_empty(self, name: str) -> bool:
+        """Whether another program saved a container with nothing in it. Flax does not tell a list from a dict."""
+        return tuple(steps(name)) in self._empty
+
     def node(self, name: str) -> Node:
         """What lies at and below a name; an empty node if nothing does."""
         node = self._root
@@ -226,6 +236,12 @@ def is_position(step: str) -> bool:
     return step.isascii() and step.isdigit() and len(step) < 10
 
 
+def _through(path: list[str], part: list[str]) -> str | None:
+    """The start of a path, up to the end of `part`, if that is anywhere in it."""
+    ends = (end for end in range(len(part), len(path) + 1) if path[end - len(part) : end] == part)
+    return next((".".join(path[:end]) for end in ends), None)
+
+
 def _within(checkpoint: Checkpoint, part: str | None, entries: list[Entry]) -> list[Entry]:
     if not part:
         return entries
@@ -234,6 +250,7 @@ def _within(checkpoint: Checkpoint, part: str | None, entries: list[Entry]) -> l
     inside = [dataclasses.replace(e, name=e.name[size:]) for e in entries if steps(e.name)[: len(prefix)] == prefix]
     if not inside:
         present = dict.fromkeys(".".join(steps(entry.name)[: len(prefix)]) for entry in entries)
-        others = ", ".join(map(quoted, near(part, present) or list(present)[:10])) or "nothing"
+        deeper = dict.fromkeys(filter(None, (_through(steps(entry.name), prefix) for entry in entries)))
+        others = ", ".join(map(quoted, list(deeper)[:10] or near(part, present) or list(present)[:10])) or "nothing"
         raise CheckpointError(checkpoint._path, f"there is no part {quoted(part)}; it holds {others}")
     return inside

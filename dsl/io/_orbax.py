@@ -161,7 +161,9 @@ def _items(folder: Path) -> dict[str, Path]:
     names = list(handlers or (name for name in list_folder(folder) if os.path.isdir(folder / name)))
     if isinstance(handlers, str) or not names or os.path.isfile(folder / "manifest.ocdbt"):
         return {"": folder}
-    items = {name: beside(folder / STEP_FILE, name) for name in names if name != "metrics"}  # the manager's own
+    items = {name: beside(folder / STEP_FILE, name) for name in names}
+    if "metrics" in items and not any(os.path.isfile(items["metrics"] / file) for file in (TREE_FILE, "metadata")):
+        del items["metrics"]  # the manager's own, from which it chooses the steps to keep
     # These are Orbax's names for an item to which the user gave none. They changed with its `v1` interface.
     unnamed = ("default", "state", "pytree") if ".v1." in str(handlers) else ("default",)
     return {"" if len(items) == 1 and name in unnamed else name: item for name, item in items.items()}

@@ -206,6 +206,8 @@ class Plan:
         (type_, names), node = names.open(type_), self._node(name)
         is_empty = not (node.children or node.entry)
         is_saved = node.entry is not None and node.entry.is_static
+        if isinstance(type_, RecordType) and default is ABSENT and not self._contents.is_saved:
+            is_saved = False  # Orbax writes None for a record that has no tensors
         if isinstance(type_, ArrayType):
             return self._slot(Slot(name, type_.kind, type_, names))
         if isinstance(type_, LikeType):
@@ -220,6 +222,8 @@ class Plan:
             return lambda: None
         if is_saved or is_layer_type(type_) or self._given.keys_for(name):
             return self._setting(Setting(name, type_, names, default, size=size))
+        if isinstance(type_, CollectionType) and is_empty and self._contents.was_empty(name):
+            return self._setting(Setting(name, type_, names))
         if isinstance(type_, OtherType) and not is_empty:
             if values := item_of_ordered_dict(type_):
                 return self._dict(name, node, values, lambda path: self._typed(path, values, names), is_ordered=True)

@@ -11,7 +11,8 @@ from dsl.io._names import Names
 from dsl.io._plan import ABSENT, Plan, Setting, Slot
 
 
-def assign_by_position(plan: Plan, contents: Names) -> None:
+def assign_by_position(plan: Plan, contents: Names) -> list[Setting]:
+    """Returns the settings whose numbers would lie past the end of the file."""
     parts = in_file_order(plan, contents)
     if len(contents.entries) == len(plan.slots):  # the file has no numbers, and the template must do without
         parts = [part for part in parts if isinstance(part, Slot)]
@@ -21,6 +22,7 @@ def assign_by_position(plan: Plan, contents: Names) -> None:
             part.entry = entry
         else:
             part.entries.append(entry)
+    return list(dict.fromkeys(part for part in parts[len(contents.entries) :] if isinstance(part, Setting)))
 
 
 def in_file_order(plan: Plan, contents: Names) -> list[Slot | Setting]:

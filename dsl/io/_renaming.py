@@ -21,12 +21,6 @@ class Target(NamedTuple):
     transform: Transform | None = None
 
 
-def renaming(rename: Rename) -> Callable[[str], list[Target]]:
-    if isinstance(rename, Mapping):
-        return _Table(rename).targets
-    return lambda name: list(_targets(name, rename(name) if rename else name))
-
-
 def _targets(name: str, renamed: Any) -> Iterator[Target]:
     for target in [] if renamed is None else renamed if isinstance(renamed, list) else [renamed]:
         match target:
@@ -47,11 +41,14 @@ def _is_index(value: object) -> bool:
     return type(value) is int and value >= 0
 
 
-class _Table:
-    """Replaces the longest leading part of a name that is a key. In a key, `*` stands for a number."""
+class Renaming:
+    """A table replaces the longest leading part of a name that is a key. In a key, `*` stands for a number."""
 
-    def __init__(self, table: Mapping[str, Renamed]) -> None:
+    def __init__(self, rename: Rename) -> None:
+        table = rename if isinstance(rename, Mapping) else {}
+        self._function = None if isinstance(rename, Mapping) else rename
         self._rules = {".".join(steps(old.rstrip("./"))): list(_targets(old, new)) for old, new in table.items()}
+        self.unused_keys = dict.fromkeys(self._rules)  # a set, in order
         self._longest = max((len(steps(old)) for old in self._rules), default=0)
         starred = sorted((old for old in self._rules if "*" in old), key=lambda old: old.count("*"))
         self._patterns = {old: re.compile(re.escape(old).replace(r"\*", "([0-9]+)")) for old in starred}
@@ -61,9 +58,12 @@ class _Table:
                     raise ValueError(f"rename maps {quoted(old)} to {quoted(target.name)}, which has more `*` than it")
 
     def targets(self, name: str) -> list[Target]:
+        if self._function:
+            return list(_targets(name, self._function(name)))
         parts = steps(name)
         for count in range(min(self._longest, len(parts)), -1, -1):
             if found := self._rule(".".join(parts[:count])):
+                self.unused_keys.pop(found[0], None)
                 rest = name[sum(len(part) + 1 for part in parts[:count]) :]
                 return [_filled(target, found[1], rest) for target in self._rules[found[0]]]
         return [Target(name)]

@@ -11,7 +11,7 @@ import numpy as np
 
 from dsl._core.sizes import describe
 from dsl._core.tensor import TensorBase
-from dsl._signatures.types import TupleType, Type, parts, show_type
+from dsl._signatures.types import CollectionType, TupleType, Type, parts, show_type
 from dsl._sizes.expressions import evaluate
 from dsl.io._errors import quoted
 from dsl.io._faults import Faults, suggest
@@ -44,6 +44,8 @@ class Settings:
                 self._set(setting, self._assembled(node, setting.declared), "the file")
             elif setting.entries:
                 self._set_by_position(setting)
+            elif self._contents.was_empty(setting.name) and (empty := _empty_value(setting)) is not None:
+                setting.value = empty
             else:
                 unknown.append(setting)
         for key in sorted(unused):
@@ -192,6 +194,14 @@ def _parts(value: Any) -> Iterator[Any]:
     elif level := branch(value):
         for child in (*(child for _, child in level.children), *(value if isinstance(value, dict) else ())):
             yield from _parts(child)
+
+
+def _empty_value(setting: Setting) -> Any:
+    """An empty container of the kind that a setting has, if it has one."""
+    if type(setting.default) in (list, tuple, dict):
+        return type(setting.default)()
+    kind = next((part.kind for part in parts(setting.declared) if isinstance(part, CollectionType)), None)
+    return None if kind is None else {} if kind == "dict" else () if kind == "tuple" else []
 
 
 def _is_empty_node(value: Any) -> bool:

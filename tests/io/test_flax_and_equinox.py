@@ -134,3 +134,32 @@ def test_a_pickled_leaf_is_never_loaded(tmp_path):
 
     with pytest.raises(CheckpointError, match="pickled"):
         dsl.io.open(tmp_path / "model.eqx")
+
+
+def test_a_list_that_flax_saved_empty_loads_empty(tmp_path, serialization):
+    (tmp_path / "run.msgpack").write_bytes(serialization.to_bytes({"run": {"w": values(2), "left": []}}))
+
+    run = load(tmp_path, like={"w": values(2), "files": ["a"]}, part="run", rename={"left": "files"})
+
+    assert run["files"] == []
+
+
+def test_leaves_that_are_cut_between_two_numbers_are_refused(tmp_path):
+    eqx.tree_serialise_leaves(path := tmp_path / "run.eqx", (values(2), (700, 3)))
+    path.write_bytes(path.read_bytes().rpartition(b"\x93NUMPY")[0])
+
+    with pytest.raises(dsl.ShapeError, match="missing: a number for `1`; the file ends after 2"):
+        load(path, like=(values(2), (0, 0)))
+
+
+def test_equinoxs_transposed_convolution_is_not_taken_for_pytorchs(tmp_path):
+    theirs = eqx.nn.ConvTranspose1d(2, 2, 3, use_bias=False, key=jax.random.key(0))
+    eqx.tree_serialise_leaves(path := tmp_path / "model.eqx", theirs)
+    options = {"like": nn.ConvTranspose1d, "layout": "torch", "static": {"bias": None}}
+
+    with pytest.raises(dsl.ShapeError, match="misordered") as caught:
+        load(path, **options)
+    repair = eval(str(caught.value).split("`")[-4])
+    ours = load(path, rename={"0": repair}, **options)
+
+    np.testing.assert_allclose(ours(dsl.tensor(values(4, 2))), theirs(jnp.asarray(values(4, 2).T)).T, atol=1e-5)

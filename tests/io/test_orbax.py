@@ -161,3 +161,36 @@ def test_without_orbax_the_error_gives_the_command(tmp_path, monkeypatch):
 
     with pytest.raises(CheckpointError, match=r"pip install .*\[orbax\]"):
         dsl.io.open(tmp_path)
+
+
+def test_a_converted_copy_does_not_hide_the_steps_beside_it(tmp_path):
+    ocp.PyTreeCheckpointer().save(tmp_path / "200", {"w": values(2, start=200)})
+    dsl.io.save(tmp_path / "old.safetensors", {"w": values(2, start=100)})
+
+    with pytest.raises(CheckpointError, match=r"pass one of `old\.safetensors`, `200`"):
+        dsl.io.open(tmp_path)
+
+
+def test_an_item_that_the_user_called_metrics_is_kept(tmp_path):
+    items = ocp.args.Composite(data=ocp.args.JsonSave({"epoch": 3}), metrics=ocp.args.JsonSave({"best": 0.5}))
+    ocp.Checkpointer(ocp.CompositeCheckpointHandler()).save(tmp_path / "run", items)
+
+    assert sorted(dsl.io.open(tmp_path / "run")) == ["data.epoch", "metrics.best"]
+
+
+def test_a_container_that_was_saved_empty_loads_empty(tmp_path):
+    saved = {"w": values(2), "files_left": [], "tags": {}, "layers": []}
+    ocp.PyTreeCheckpointer().save(tmp_path / "run", saved | {"not in the template": {}})
+    assert main(["convert", str(tmp_path / "run"), str(tmp_path / "run.safetensors")]) == 0
+
+    like = {"w": values(2), "files_left": ["a", "b"], "tags": {"a": True}, "layers": list[Linear]}
+    for name in ("run", "run.safetensors"):
+        assert_same(load(tmp_path / name, like=like), saved)
+
+
+def test_a_record_without_tensors_takes_its_fields_from_static(tmp_path):
+    ocp.PyTreeCheckpointer().save(tmp_path / "run", {"w": values(2), "drop": dsl.nn.Dropout(0.25)})
+
+    run = load(tmp_path / "run", like={"w": values(2), "drop": dsl.nn.Dropout}, static={"rate": 0.25})
+
+    assert run["drop"] == dsl.nn.Dropout(0.25)

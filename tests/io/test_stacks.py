@@ -95,3 +95,28 @@ def test_saved_static_fields_must_agree_across_a_stack(npz, tmp_path):
     assert restacked({"heads": 2}).heads == 2
     with pytest.raises(ShapeError, match=r"`0.heads` is 2 and `1.heads` is 4"):
         restacked({"heads": 2, "1.heads": 4})
+
+
+def test_numbered_layers_for_a_stack_get_the_rename_that_joins_them(npz):
+    path = npz(weights(12))
+
+    with pytest.raises(ShapeError) as caught:
+        load(path, like=Stacked, static={"heads": 2})
+
+    message = str(caught.value)
+    repair = message.partition("numbered layers of `blocks`, add `")[2].partition("`")[0]
+    assert load(path, like=Stacked, static={"heads": 2}, rename=eval(f"{{{repair}}}")).blocks.up.weight.shape[0] == 12
+    assert message.count("surplus: `blocks.") == len(weights(1)) - 1  # once for all the layers
+    assert "`blocks.11.up.weight`" in message
+
+
+def test_a_key_of_rename_that_starts_no_name_is_pointed_out(npz):
+    arrays = {name.replace(".up.", ".fc1."): array for name, array in weights(2).items()}
+
+    with pytest.raises(ShapeError, match="no name in the file starts with these keys of `rename`: `fc1`"):
+        load(npz(arrays), like=Model, rename={"fc1": "up"}, static={"heads": 2})
+
+
+def test_a_part_that_lies_deeper_is_named_in_full(npz):
+    with pytest.raises(dsl.io.CheckpointError, match=r"no part `encoder`; it holds `model\.encoder`"):
+        load(npz({"model.encoder.w": values(2)}), like={"w": Tensor}, part="encoder")
