@@ -189,7 +189,7 @@ def test_symbolic_sizes_compute_what_known_ones_do(function):
         (lambda: dsl.conv(normal(8, 4), normal(1, 4, 3), stride=0), "stride to be at least 1"),
         (lambda: dsl.conv(normal(8, 4), normal(1, 4, 3), padding=-1), "padding to be at least 0"),
         (lambda: dsl.conv(normal(8, 4), normal(1, 4, 3), padding=(1, 2)), "for uneven padding"),
-        (lambda: dsl.conv_transpose(normal(1, 4), normal(2, 4, 3), padding=1), "leaves nothing"),
+        (lambda: dsl.conv_transpose(normal(1, 4), normal(2, 4, 3), padding=1), "has no output"),
         (lambda: dsl.max_pool(normal(1, 4, 4, 3), 2), r"write `\(2, 2\)` for images"),
         (lambda: dsl.max_pool(normal(1, 3), (2,)), "cannot fit a window"),
         (lambda: dsl.avg_pool(normal(4, 3), (2,), padding=2), "narrower than the window"),

@@ -92,8 +92,8 @@ def conv_transpose(
         full = (size - 1) * step + span + extension
         if size == 0 or full - before - after < 1:
             raise ShapeError(
-                f"conv_transpose leaves nothing of the axis `{size}`, with padding ({before}, {after})",
-                f"x is {describe(x)} and kernel is {describe(kernel)}; here padding crops the result",
+                f"conv_transpose has no output for an input of length `{size}`, with padding ({before}, {after})",
+                f"x is {describe(x)} and kernel is {describe(kernel)}; padding shortens the output, so use less",
                 code="window",
             )
         pairs.append((span - 1 - before, span - 1 - after + extension))

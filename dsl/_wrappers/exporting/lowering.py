@@ -117,7 +117,11 @@ def _lower(signature: Signature, case: Case, path: ExportPath, platforms: Sequen
         cause = str(error).strip().partition("\n")[0]
         raise ShapeError(summary, cause, f"{FIX_SIZES}, or name fewer `platforms`", code="export") from error
     if path.branches:
-        raise ShapeError(f"{signature.name} cannot be exported: it took another way when traced again", code="export")
+        raise ShapeError(
+            f"{signature.name} cannot be exported: it compared other sizes when it was traced a second time",
+            "its body must depend on its arguments alone, and not on a global or a counter that changes",
+            code="export",
+        )
     return exported
 
 

@@ -114,8 +114,8 @@ def require_solvable(name: str, case: Case, space: Space) -> None:
         example = {size.rpartition(".")[2]: value for size, value in needed.items()}
         raise ShapeError(
             f"{name} cannot be exported with {listed} left open",
-            "JAX finds each size from an axis that is linear in it alone, such as `n` or `2*n+1`, but not `h*e`",
-            f"fix what no such axis gives, as in `sizes={example}`",
+            "JAX works out each size from an input axis such as `n` or `2*n+1`, but not from a product such as `h*e`",
+            f"give a value to each size that has no such axis, as in `sizes={example}`",
             code="export",
         )
 
