@@ -104,6 +104,8 @@ class Check:
         if decision.refuted_by is None:
             return decision.breach
         case, failure = decision.refuted_by
+        if case.has_blanks and failure.symbolic is None:
+            trace(self.subject, case, failure.sizes, is_whole=True)  # raises `Used` if a blank chose the way here
         if case.is_bare and case.traced:
             return traced_float_error(self.subject, case, failure)
         error = refutation(self.subject, case, failure)

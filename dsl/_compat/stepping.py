@@ -7,75 +7,106 @@ import functools
 import inspect
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FrameType, MemberDescriptorType
 from typing import Any, TypeAlias
 
 from dsl._compat.bytecode import steps_of
+from dsl._compat.frames import Owner, owner_of
 
 Listener: TypeAlias = Callable[[FrameType, int], None]
 """Gets a frame, and the position in `steps_of` of the instruction that it runs next."""
+Choice: TypeAlias = Callable[[CodeType], bool]
 
 UNKNOWN: Any = object()
 """An operand that only running code could give, such as the result of a call."""
 
 _READS_A_FIELD = (MemberDescriptorType, type(collections.namedtuple("Pair", "first").first))  # type: ignore[attr-defined]
 _monitoring: Any = getattr(sys, "monitoring", None)
+_USER = Owner.USER
+"""Looking up a member of an enum is slow, and this one is needed at every call."""
 _lock = threading.Lock()
-_listeners: list[tuple[int, Collection[CodeType], Listener]] = []
-"""Each with its thread and its code."""
+_followers: list["_Follower"] = []
 
 
-def stepping(codes: Collection[CodeType], listener: Listener) -> contextlib.AbstractContextManager[None]:
-    """Follow this thread through some code."""
-    if not codes:
+class _Follower:
+    def __init__(self, codes: Iterable[CodeType], listener: Listener, adopts: Choice | None) -> None:
+        self.thread, self.listener, self.adopts = threading.get_ident(), listener, adopts
+        self.codes = {id(code): code for code in codes}
+        """By identity: a cell that is run again, or another module, may have equal code."""
+
+
+def stepping(
+    codes: Iterable[CodeType], listener: Listener, adopts: Choice | None = None
+) -> contextlib.AbstractContextManager[None]:
+    """Follow this thread through some code. `adopts` is asked about any other code of the user's, as it starts."""
+    follower = _Follower(codes, listener, adopts)
+    if not (follower.codes or adopts):
         return contextlib.nullcontext()
-    return (_monitored if _monitoring else _traced)(codes, listener)
+    return (_monitored if _monitoring else _traced)(follower)
 
 
 @contextlib.contextmanager
-def _monitored(codes: Collection[CodeType], listener: Listener) -> Iterator[None]:
-    entry = threading.get_ident(), codes, listener
+def _monitored(follower: _Follower) -> Iterator[None]:
+    def listen_to_starts() -> None:
+        _monitoring.set_events(_tool(), _monitoring.events.PY_START if any(f.adopts for f in _followers) else 0)
+
     with _lock:
-        _listeners.append(entry)
-        for code in codes:
+        _followers.append(follower)
+        listen_to_starts()
+        for code in follower.codes.values():
             _monitoring.set_local_events(_tool(), code, _monitoring.events.INSTRUCTION)
     try:
         yield
     finally:
         with _lock:
-            _listeners.remove(entry)
-            for code in (code for code in codes if all(code not in others for _, others, _ in _listeners)):
-                _monitoring.set_local_events(_tool(), code, 0)
+            _followers.remove(follower)
+            listen_to_starts()
+            for key, code in follower.codes.items():
+                if all(key not in other.codes for other in _followers):
+                    _monitoring.set_local_events(_tool(), code, 0)
 
 
 @functools.cache
 def _tool() -> int:
     def tell(code: CodeType, offset: int) -> None:
-        for thread, codes, listener in _listeners.copy():
-            if thread == threading.get_ident() and code in codes:
-                listener(sys._getframe(1), _position(code, offset))
+        for follower in _followers.copy():
+            if follower.thread == threading.get_ident() and id(code) in follower.codes:
+                follower.listener(sys._getframe(1), _position(code, offset))
+
+    def start(code: CodeType, offset: int) -> Any:
+        if owner_of(code.co_filename) is not _USER:
+            return _monitoring.DISABLE
+        for follower in _followers.copy():
+            is_new = follower.thread == threading.get_ident() and id(code) not in follower.codes
+            if is_new and follower.adopts and follower.adopts(code):
+                follower.codes[id(code)] = code
+                _monitoring.set_local_events(tool, code, _monitoring.events.INSTRUCTION)
+        return None
 
     tool = next(tool for tool in (4, 3, 2, 5, 1, 0) if _monitoring.get_tool(tool) is None)  # the unreserved first
     _monitoring.use_tool_id(tool, "dsl")
     _monitoring.register_callback(tool, _monitoring.events.INSTRUCTION, tell)
+    _monitoring.register_callback(tool, _monitoring.events.PY_START, start)
     return tool
 
 
 @contextlib.contextmanager
-def _traced(codes: Collection[CodeType], listener: Listener) -> Iterator[None]:
+def _traced(follower: _Follower) -> Iterator[None]:
     """Python 3.11 has no `sys.monitoring`."""
-    files = {code.co_filename for code in codes}  # quicker to hash than code
+    codes, adopts = follower.codes, follower.adopts
 
     def enter(frame: FrameType, event: str, argument: Any) -> Any:
-        if frame.f_code.co_filename not in files or frame.f_code not in codes:
-            return None
+        if id(code := frame.f_code) not in codes:
+            if not (adopts and owner_of(code.co_filename) is _USER and adopts(code)):
+                return None
+            codes[id(code)] = code
         frame.f_trace_opcodes = True
         return step
 
     def step(frame: FrameType, event: str, argument: Any) -> Any:
         if event == "opcode":
-            listener(frame, _position(frame.f_code, frame.f_lasti))
+            follower.listener(frame, _position(frame.f_code, frame.f_lasti))
         return step
 
     outer = sys.gettrace()
@@ -98,9 +129,10 @@ def _positions(code: CodeType) -> dict[int, int]:
     return {step.offset: position for position, step in enumerate(steps_of(code))}
 
 
-def none_tests(code: CodeType) -> list[int]:
-    """The positions of the jumps that an `is None` in a condition is compiled to."""
-    return [i for i, step in enumerate(steps_of(code)) if dis.opname[code.co_code[step.offset]].endswith("_NONE")]
+def silent_tests(code: CodeType) -> list[int]:
+    """The positions of the steps that test a value and call none of its methods: `if x is None`, `case [a, b]`."""
+    names = (dis.opname[code.co_code[step.offset]] for step in steps_of(code))
+    return [i for i, name in enumerate(names) if name.endswith(("_NONE", "MATCH_SEQUENCE", "MATCH_MAPPING"))]
 
 
 def operands(frame: FrameType, position: int, count: int) -> list[Any]:

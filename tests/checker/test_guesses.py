@@ -3,6 +3,7 @@
 import abc
 import contextlib
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -27,9 +28,27 @@ def test_a_value_that_is_only_passed_on_neither_stops_a_proof_nor_excuses_a_faul
     assert (verdict(right), verdict(wrong)) == ("proved", "refuted")
 
 
+def is_pair(value):
+    match value:
+        case [_, _]:
+            return True
+
+
+def has_options(value):
+    match value:
+        case {"axis": _}:
+            return True
+
+
+OUT_OF_SIGHT = SimpleNamespace(test=lambda value: value is None)
+
+
 @pytest.mark.parametrize(
     "is_special",
     [
+        is_pair,
+        has_options,
+        lambda value: OUT_OF_SIGHT.test(value),
         lambda value: value is None,
         lambda value: True if value is None else False,  # noqa: SIM210
         lambda value: [value].pop() is None,
@@ -59,6 +78,26 @@ def test_an_untyped_value_is_no_array_for_the_result():
         return x
 
     assert {verdict(f), verdict(swallows)} <= {"tested", "skipped"}
+
+
+def test_a_question_about_an_untyped_value_is_a_use_at_concrete_sizes_too():
+    def f(x: Matrix, rows=True) -> Vector:
+        for _ in range(x.shape[0]):
+            x = x + 1
+        return x.sum(1) if rows is True else x.sum(0)
+
+    assert verdict(f) == "tested"
+
+
+def test_an_untyped_value_is_no_array_for_a_field():
+    class Affine:
+        w: Vector
+        b: Vector
+
+        def __init__(self, w: Vector, b):
+            self.w, self.b = w, b
+
+    assert verdict(Affine.__init__) in ("tested", "skipped")
 
 
 class Cloud(eqx.Module):
@@ -190,3 +229,12 @@ def test_a_blind_spot_counts_only_where_it_meets_a_size():
 
     assert verdict(of_a_name) == "proved"
     assert {verdict(of_a_size), verdict(catches)} <= {"tested", "refuted"}
+
+
+def test_a_cell_that_is_run_again_keeps_its_blind_spots():
+    source = "def f(x: Vector) -> Vector: return x[None] if type(x.shape[0]) is int and x.shape[0] > 39_999 else x"
+    cells = [{"Vector": Vector, "__name__": __name__} for _ in range(2)]
+    for index, names in enumerate(cells):
+        exec(compile(source, f"<cell {index}>", "exec"), names)
+
+    assert [verdict(names["f"]) for names in cells] == ["tested", "tested"]

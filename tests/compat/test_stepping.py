@@ -4,7 +4,7 @@ from typing import NamedTuple
 import pytest
 
 from dsl._compat.bytecode import steps_of
-from dsl._compat.stepping import UNKNOWN, first_argument, none_tests, operands, stepping
+from dsl._compat.stepping import UNKNOWN, first_argument, operands, silent_tests, stepping
 
 
 class Pair(NamedTuple):
@@ -60,4 +60,15 @@ def test_the_first_argument_of_a_call(call, value):
 def test_a_test_for_none_is_heard_behind_a_long_jump():
     body = "if p.first is None:\n" + "  flag = p.first\n" * 200
 
-    assert heard(body, none_tests, lambda frame, position: operands(frame, position, 1))[:1] == [[1]]
+    assert heard(body, silent_tests, lambda frame, position: operands(frame, position, 1))[:1] == [[1]]
+
+
+def test_code_is_adopted_as_it_starts_and_equal_code_is_told_apart():
+    first, second, third = (eval("lambda value: value is None") for _ in range(3))
+    ran = []
+
+    with stepping([first.__code__], lambda frame, _: ran.append(frame.f_code), lambda code: code is third.__code__):
+        first(1), second(2), third(3)
+
+    assert first.__code__ == second.__code__
+    assert set(map(id, ran)) == {id(first.__code__), id(third.__code__)}

@@ -91,7 +91,7 @@ class Blanks:
 
 
 class Blank:
-    """Notices every use but `is`, `type` and `callable`, which `trace/blind_spots.py` listens for."""
+    """Notices every use but `is`, `type`, `callable` and `match`, which `trace/blind_spots.py` listens for."""
 
     __slots__ = ("origin",)
 

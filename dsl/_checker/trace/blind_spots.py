@@ -18,7 +18,7 @@ from dsl._checker.reach import contents
 from dsl._compat.bytecode import Step, steps_of
 from dsl._compat.frames import Owner, Site, is_unknown, owner_of, traceback_entries
 from dsl._compat.raising import needs_values
-from dsl._compat.stepping import UNKNOWN, first_argument, none_tests, operands, stepping
+from dsl._compat.stepping import UNKNOWN, first_argument, operands, silent_tests, stepping
 from dsl._core.sizes import is_symbolic
 from dsl._core.tensor import TensorBase
 
@@ -40,7 +40,9 @@ class Watch:
     """Listens at the blind spots of one function's traces."""
 
     def __init__(self) -> None:
-        self._spots: dict[CodeType, dict[int, set[Spot]]] = {}
+        self._codes: dict[int, CodeType] = {}
+        self._spots: dict[tuple[int, int], set[Spot]] = {}
+        """By the identity of their code, and their position."""
         self._met: set[Spot] = set()
         self.assumed: list[str] = []
         self.cache_key: object = None
@@ -48,21 +50,33 @@ class Watch:
 
     def add(self, spots: Iterable[Spot]) -> bool:
         """Gives whether any is new, so that earlier traces tell nothing of it."""
-        new = [spot for spot in spots if spot not in self._spots.get(spot.code, {}).get(spot.position, ())]
+        new = [spot for spot in spots if spot not in self._spots.get((id(spot.code), spot.position), ())]
         for spot in new:
-            self._spots.setdefault(spot.code, {}).setdefault(spot.position, set()).add(spot)
+            self._codes[id(spot.code)] = spot.code
+            self._spots.setdefault((id(spot.code), spot.position), set()).add(spot)
         self.cache_key = object() if new else self.cache_key
         return bool(new)
 
-    def listening(self) -> contextlib.AbstractContextManager[None]:
-        return stepping(frozenset(self._spots), self._hear)
+    def listening(self, home: str, *, at_spots: bool, for_blanks: bool) -> contextlib.AbstractContextManager[None]:
+        """A blank may be passed to code that no reading finds, such as a helper that is imported inside a body."""
+
+        def has_tests(code: CodeType) -> bool:
+            return is_unknown(code.co_filename, home) and bool(_tests_of_blanks(code))
+
+        def hear(frame: FrameType, position: int) -> None:
+            if for_blanks and position in _tests_of_blanks(frame.f_code):
+                _notice_blank(frame, position)
+            if at_spots:
+                self._hear(frame, position)
+
+        return stepping(self._codes.values() if at_spots else (), hear, has_tests if for_blanks else None)
 
     def first_met(self, spots: Iterable[Spot]) -> tuple[str, Site] | None:
         spot = next((spot for spot in spots if spot in self._met), None)
         return spot and (spot.reason, Site(spot.code, steps_of(spot.code)[spot.position].offset))
 
     def _hear(self, frame: FrameType, position: int) -> None:
-        for spot in self._spots[frame.f_code].get(position, ()):
+        for spot in self._spots.get((id(frame.f_code), position), ()):
             if spot in self._met or not spot.matters(frame, position):
                 continue
             if (init := _constructor_around(frame)) is None or not _asks_about_tracing(spot):
@@ -94,7 +108,8 @@ def blind_spots(codes: Iterable[CodeType], home: str, given_floats: Collection[C
     spots: list[Spot] = []
     for code in codes:
         is_users = is_unknown(code.co_filename, home)
-        spots += _scan(code, is_users, given_floats is not None and (is_users or code in given_floats))
+        has_floats = given_floats is not None and (is_users or code in given_floats)
+        spots += (Spot(code, *found) for found in _scan(code, is_users, has_floats))
     return spots
 
 
@@ -106,22 +121,21 @@ def identity_tests(codes: Iterable[CodeType], home: str) -> Iterator[Spot]:
                 yield Spot(code, position, "`is` may tell one callable from another of its type", _always)
 
 
-def tests_of_blanks(codes: Iterable[CodeType]) -> Iterator[Spot]:
-    """The uses that a blank cannot notice by itself."""
-    for code in (code for code in codes if not _is_generated(code)):
-        steps = enumerate(steps_of(code))
-        asks = (i for i, s in steps if s.kind == "is" or (s.kind == "global" and s.argument in ("type", "callable")))
-        yield from (Spot(code, position, "", _notice_blank) for position in (*asks, *none_tests(code)))
+@functools.lru_cache(maxsize=4096)
+def _tests_of_blanks(code: CodeType) -> frozenset[int]:
+    """The positions of the uses that a blank cannot notice by itself."""
+    steps = enumerate(steps_of(code))
+    asks = (i for i, s in steps if s.kind == "is" or (s.kind == "global" and s.argument in ("type", "callable")))
+    return frozenset(() if _is_generated(code) else (*asks, *silent_tests(code)))
 
 
-def _notice_blank(frame: FrameType, position: int) -> bool:
+def _notice_blank(frame: FrameType, position: int) -> None:
     kind = steps_of(frame.f_code)[position].kind
     asked = [first_argument(frame, position)] if kind == "global" else operands(frame, position, 1 + (kind == "is"))
     if any(value is UNKNOWN for value in asked):  # it may be anything that the frame can reach
         asked = [value for value, _ in contents(frame.f_locals.values())]
     for blank in (value for value in asked if type(value) is Blank):
         use(blank)
-    return False
 
 
 def _is_generated(code: CodeType) -> bool:
@@ -130,8 +144,9 @@ def _is_generated(code: CodeType) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def _scan(code: CodeType, is_users: bool, has_floats: bool) -> tuple[Spot, ...]:
-    return () if _is_generated(code) else tuple(Spot(code, *found) for found in _find(code, is_users, has_floats))
+def _scan(code: CodeType, is_users: bool, has_floats: bool) -> tuple[tuple[int, str, Any], ...]:
+    """Equal code shares the answer, so it must not hold the code."""
+    return () if _is_generated(code) else tuple(_find(code, is_users, has_floats))
 
 
 def _find(code: CodeType, is_users: bool, has_floats: bool) -> Iterator[tuple[int, str, Any]]:
@@ -171,7 +186,7 @@ def _may_catch_our_error(frame: FrameType, position: int) -> bool:
         return _is_stand_in(error.obj)
     is_pythons_own = error is not None and len(traceback_entries(error)) == 1
     if is_pythons_own and all(step.kind != "attribute" for step in steps_of(frame.f_code)):  # it has only its locals
-        return any(map(_is_stand_in, jax.tree.leaves(list(frame.f_locals.values()))))
+        return any(_is_stand_in(value) for value, _ in contents(frame.f_locals.values()))
     return not isinstance(error, ImportError | StopIteration)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from dsl._checker.plan.blanks import Blank, use
 from dsl._checker.plan.callables import StandIn
 from dsl._checker.plan.fitting import holding, try_out
 from dsl._checker.plan.frameworks import linen
@@ -19,6 +20,7 @@ from dsl._core.proof import state
 from dsl._signatures.binding import Binder
 from dsl._signatures.bounding import hold_to_bounds
 from dsl._signatures.faults import Fault
+from dsl._signatures.reading import holds_arrays
 from dsl._signatures.signature import Signature, argument_error
 from dsl._signatures.types import RecordType
 
@@ -127,6 +129,9 @@ def _is_inexact(leaf: Any) -> bool:
 
 def _check_instance(signature: Signature, binder: Binder, instance: Any) -> None:
     if signature.record is not None:
+        fields = (getattr(instance, name, None) for name, t in signature.record.types.items() if holds_arrays(t))
+        for blank in (field for field in fields if type(field) is Blank):
+            use(blank)
         binder.bind(RecordType(type(instance), is_self=True), instance, "self", signature.namespace)
         binder.settle()
         # Libraries wrap arrays in markers of their own, such as "not trainable", and leave the annotation alone.

@@ -15,7 +15,7 @@ from dsl._checker.ir.sizing import Sizing
 from dsl._checker.ir.sources import codes_given_numbers, user_codes
 from dsl._checker.outcome import Error, Failure, Kind, Outcome, Proved
 from dsl._checker.report.places import place_of
-from dsl._checker.trace.blind_spots import Spot, blind_spots, identity_tests, tests_of_blanks
+from dsl._checker.trace.blind_spots import Spot, blind_spots, identity_tests
 from dsl._checker.trace.path import SymbolicPath, TooManyBranches
 from dsl._checker.trace.subject import Subject
 from dsl._checker.trace.tracing import Trace, trace
@@ -197,8 +197,6 @@ class _Explorer:
         subject, case = self._subject, self._case
         has_floats = bool(case.floats) and not case.is_pinned
         self._watch(self._spots(subject.reach.codes, () if has_floats else None))
-        if case.has_blanks:
-            self._watch(tests_of_blanks(subject.reach.codes))
         while True:
             result = trace(subject, case, path, is_whole=is_whole)
             if result.error is not None:

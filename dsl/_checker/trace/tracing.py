@@ -64,7 +64,10 @@ def trace(
     is_whole: bool = False,
     observer: Observer | None = None,
 ) -> Trace:
-    """With `is_whole`, no typed call is taken from a lemma or, at concrete sizes, from JAX's caches."""
+    """With `is_whole`, no typed call is taken from a lemma or, at concrete sizes, from JAX's caches.
+
+    Listening is slow, so at concrete sizes only such a trace hears every use of a blank.
+    """
     while True:
         result = _trace(subject, case, sizes, is_whole, observer)
         if subject.blanks is not None:
@@ -83,7 +86,10 @@ def _trace(
     watched = watching(path) if path or active_path() else contextlib.nullcontext()
     # What passed only with stand-ins for conversions must not be served to a trace at concrete sizes.
     key = (len(subject.conversions.modules), subject.watch.cache_key) if path else object() if is_whole else 1
-    listening = subject.watch.listening() if path and not observer else contextlib.nullcontext()
+    for_blanks = case.has_blanks and bool(path or is_whole) and not observer
+    listening = subject.watch.listening(
+        subject.code.co_filename, at_spots=bool(path) and not observer, for_blanks=for_blanks
+    )
     subject.traces += 1
     with checking(key), watched, deadline(), memory_limit(), emptying(subject.reach.caches), listening:
 
