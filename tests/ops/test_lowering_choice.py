@@ -148,3 +148,12 @@ def test_real_lowerings_can_be_differentiated_in_shards_and_exported():
     for function in gradient(in_shards(mix), 0), gradient(mix, 0):
         for platforms in ("cpu",), ("cpu", "cuda"):
             assert jax.export.export(jax.jit(function), platforms=platforms)(x, X).out_avals[0].shape == x.shape
+
+
+def test_a_lowering_that_saves_nothing_need_not_know_of_shards():
+    def long_window(x, kernel):
+        return dsl.conv(Tensor(x), Tensor(kernel.reshape(70, 1, 4)), groups=4).array
+
+    x, kernel = jax.ShapeDtypeStruct((2, 400, 4), np.float32), jax.ShapeDtypeStruct((2, 140), np.float32)
+
+    assert "stablehlo.while" in jax.jit(gradient(in_shards(long_window))).lower(x, kernel).as_text()

@@ -169,13 +169,12 @@ def _mapped(jaxpr: Any, inner: Lowering, axes: tuple[int | None, ...]) -> tuple[
 
 @_staged
 def _saving(jaxpr: Any, lowering: Lowering) -> tuple[Function, Lowering]:
-    save = lowering.save or lowering.run
-
     def plain(*operands: Any) -> list[Any]:
         # No derivative passes through what is saved: the plain form of the backward pass does not read it.
-        return [*jaxpr_as_fun(jaxpr)(*operands), *save(*lax.stop_gradient(operands))[1:]]
+        saved = lowering.save(*lax.stop_gradient(operands))[1:] if lowering.save else []
+        return [*jaxpr_as_fun(jaxpr)(*operands), *saved]
 
-    return plain, Lowering(lowering.platform, save)
+    return plain, Lowering(lowering.platform, lowering.save or lowering.run)
 
 
 @_staged
