@@ -18,11 +18,17 @@ WIDTH = 16
 def _by_products(x: jax.Array, axis: int, reverse: bool = False) -> jax.Array:
     shape = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
     # A product would carry an infinity, an overflow or a NaN back to earlier places, as 0 times it.
-    sums = lax.cond(
-        all_of(jnp.isfinite(jnp.abs(x).sum(axis))),
-        lambda: _in_blocks(x.reshape(shape), _times_triangle, reverse),
-        lambda: _in_blocks(x.reshape(shape), lambda blocks, reverse: lax.cumsum(blocks, 1, reverse), reverse),
-    )
+    limit = float(jnp.finfo(x.dtype).max) / (2 * shape[1])
+
+    def in_two_parts() -> Any:
+        """Small terms are added as in the other branch, so a large one changes no bit of a sum that it is not in."""
+        lines = x.reshape(shape)
+        is_small = jnp.abs(lines) < limit
+        large = _in_blocks(jnp.where(is_small, 0, lines), lambda blocks, back: lax.cumsum(blocks, 1, back), reverse)
+        return _in_blocks(jnp.where(is_small, lines, 0), _times_triangle, reverse) + large
+
+    are_small = all_of(jnp.abs(x).sum(axis) < limit)
+    sums = lax.cond(are_small, lambda: _in_blocks(x.reshape(shape), _times_triangle, reverse), in_two_parts)
     return _uncut(sums, shape).reshape(x.shape)
 
 
