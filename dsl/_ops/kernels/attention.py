@@ -53,11 +53,11 @@ class _Tiles:
         if mask is not None and mask.shape[-1:] == (keys,):
             last = jnp.where(expand(mask, rank), expand(jnp.arange(1, keys + 1, dtype=np.int32), rank), 0)
             ends = jnp.minimum(ends, last.max(-1, keepdims=True))
-        return self.cut(jnp.swapaxes(ends, -2, -3), self.queries)
+        return self.cut(jnp.swapaxes(jnp.maximum(ends, 0), -2, -3), self.queries)
 
     def count_seen(self, limits: jax.Array) -> jax.Array:
         """How many blocks of keys a block of queries needs."""
-        return lax.div(jnp.maximum(limits.max(), 0) + (self.keys.width - 1), np.int32(self.keys.width))
+        return lax.div(limits.max() + (self.keys.width - 1), np.int32(self.keys.width))
 
 
 class _Stretched:
@@ -120,6 +120,7 @@ def _forward(*arrays: Any, causal: bool) -> Any:
     q, k, v, mask, bias, lengths, scale = arrays
     tiles = _Tiles(q, k)
     scores = _Scores.of(mask, bias, tiles)
+    unit = 2.0 ** -tiles.keys.size.bit_length()  # an exact factor, with which no sum of values overflows
 
     def attend(_: None, group: Any, queries: Any, limits: Any, keys: Any, values: Any) -> Any:
         def attend_block(_: None, i: Any, q: Any, limits: Any) -> Any:
@@ -134,12 +135,13 @@ def _forward(*arrays: Any, causal: bool) -> Any:
             start = zeros + lowest, zeros, jnp.zeros_like(q, shape=(*q.shape[:2], v.shape[-1]))
             top, total, average = lax.fori_loop(np.int32(0), tiles.count_seen(limits), absorb, start)
             total = jnp.where(total == 0, 1, total)
-            return None, (average / total, top, total)
+            return None, (average / (total * unit), top, total)
 
         return _scan(attend_block, None, queries, limits)
 
     queries, limits = tiles.cut(widen(q) * scale, tiles.queries), tiles.limits(mask, lengths, causal)
-    _, (averages, *saved) = _scan(attend, None, queries, limits, tiles.cut(k, tiles.keys), tiles.cut(v, tiles.keys))
+    keys, values = tiles.cut(k, tiles.keys), tiles.cut(widen(v) * unit, tiles.keys)
+    _, (averages, *saved) = _scan(attend, None, queries, limits, keys, values)
     result = tiles.uncut(averages, tiles.queries, q.shape[-2])
     return result.astype(q.dtype), result, *saved
 
