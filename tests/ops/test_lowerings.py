@@ -91,6 +91,14 @@ def test_attention_in_16_bits_with_more_queries_than_keys_and_a_bias_for_each_ke
     assert_close(run(*arrays), 0.03)
 
 
+def test_attention_with_the_largest_values_and_the_lowest_length():
+    q, v = dsl.tensor(normal(2, 725, 1, 2)), dsl.tensor(np.full((2, 725, 1, 1), 3e38, np.float32))
+
+    found = jax.jit(dsl.attention, compiler_options=QUICKLY)(q, q, v, key_lengths=dsl.tensor([725, -(2**31)]))
+
+    np.testing.assert_allclose(found, np.asarray(v) * np.array([1, 0])[:, None, None, None], rtol=1e-5)
+
+
 def test_attention_at_4096_tokens_needs_little_memory_and_no_more_code():
     def attend(*arrays):
         return dsl.attention(*map(dsl.Tensor, arrays), causal=True).array.sum()
@@ -120,6 +128,20 @@ def test_convolution(form):
 
     assert_close(run(x, kernel))
     assert_close(run(with_some([np.nan, np.inf], x, 2), kernel)[:2])
+
+
+@pytest.mark.parametrize(
+    ("x", "kernel", "stride"), [((8, 627, 768), (128, 48, 768), 1), ((1, 160000, 2), (400, 1, 1024), 160)]
+)
+def test_a_long_window_in_groups_needs_little_memory(x, kernel, stride):
+    def total(x, kernel):
+        return dsl.conv(
+            dsl.Tensor(x), dsl.Tensor(kernel), stride=stride, groups=x.shape[2] // kernel.shape[1]
+        ).array.sum()
+
+    step = jax.jit(jax.value_and_grad(total, 1)).lower(*(jax.ShapeDtypeStruct(s, np.float32) for s in (x, kernel)))
+
+    assert step.compile(QUICKLY).memory_analysis().temp_size_in_bytes <= 250e6
 
 
 @pytest.mark.parametrize(
@@ -175,6 +197,17 @@ def test_running_sums_carry_special_values_only_forward(shape, axis):
 
     assert_close(run(x))
     assert_close(run(with_some(SPECIALS, x)))
+
+
+def test_a_large_term_changes_no_bit_of_the_running_sums_that_it_is_not_in():
+    x = normal(64, 256)
+    changed = x.copy()
+    changed[5, -2:], changed[6, -1] = (3e38, -3e38), np.nan
+
+    before, after = (np.asarray(dsl.cumulative_sum(dsl.tensor(data), 1)) for data in (x, changed))
+
+    np.testing.assert_array_equal(after[x == changed], before[x == changed])
+    assert after[5, -2] == np.float32(3e38)
 
 
 def test_running_sums_of_a_million_terms_stay_accurate():

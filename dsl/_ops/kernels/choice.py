@@ -56,7 +56,8 @@ def convolution(x: jax.Array, kernel: jax.Array, plan: Plan) -> Lowering | None:
 def _for_result(x: jax.Array, kernel: jax.Array, plan: Plan) -> Function:
     if plan.groups == 1:
         return convolve
-    if kernel.shape[-2] <= 4:
+    # Slices take a copy of the input for each output of a group, which long strides would mostly pass over.
+    if kernel.shape[-2] <= 4 and min(kernel.shape[-1] // plan.groups, math.prod(plan.strides)) <= 8:
         return sliced.by_slices
     return sliced.by_groups if _count_products(x, kernel, plan) // plan.groups >= 2**19 else convolve
 

@@ -22,6 +22,8 @@ MOST_UNROLLED = 64
 """More taps than this take a loop."""
 PLACES = 4096
 """About how many places add to a kernel's gradient at a time."""
+MOST_HELD = 2**25
+"""Fewer places do if a slice of them for each tap would make more elements than this."""
 
 
 class Methods(NamedTuple):
@@ -115,6 +117,7 @@ def _kernel_gradient(
     """A sum over blocks of images, or of their rows, that stay in the cache."""
     starts, inputs = _starts(window, plan), x.shape[-1] // plan.groups
     method = methods.for_kernel(x, cotangent, plan)
+    places = min(PLACES, MOST_HELD // (len(starts) * x.shape[-1]))
 
     def add_images(total: jax.Array, first: Any, count: int) -> Any:
         padded = plan.pad(lax.dynamic_slice_in_dim(x, first, count, allow_negative_indices=False))
@@ -124,10 +127,10 @@ def _kernel_gradient(
             seen = _block(padded, (np.int32(0), row * plan.strides[0]), (count, span))
             return total + method(seen, _block(cotangent, (first, row), (count, rows)), starts, plan)
 
-        return fold_blocks(add_rows, total, plan.places[0], PLACES // math.prod(plan.places[1:]))
+        return fold_blocks(add_rows, total, plan.places[0], places // math.prod(plan.places[1:]))
 
     total = jnp.zeros((len(starts), inputs, cotangent.shape[-1]), x.dtype)
-    total = fold_blocks(add_images, total, len(x), PLACES // math.prod(plan.places))
+    total = fold_blocks(add_images, total, len(x), places // math.prod(plan.places))
     return total.reshape(*window, inputs, -1)
 
 
