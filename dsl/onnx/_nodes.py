@@ -20,8 +20,8 @@ from dsl.onnx._schemas import OLDEST, constraints_of, find_schema, label
 from dsl.onnx._table import LOWERINGS, Lowering
 from dsl.onnx._values import Value, is_known, is_small, map_tensors, on_host, tensors_in, to_host
 
-_NEVER_FOLDED = frozenset({"ConstantOfShape", "Expand", "Range", "Tile", "OneHot", "Pad", "Resize"})
-"""Operators that make a large tensor from small ones, which a compiled program should compute and not store."""
+_NEVER_FOLDED = frozenset({"ConstantOfShape", "Expand", "Range", "Tile", "OneHot", "Pad", "Resize", "Dropout"})
+"""Operators whose results a compiled program should not store: large tensors made from small ones, and random masks."""
 
 
 def lowering_of(schema: OpSchema) -> Lowering | None:
