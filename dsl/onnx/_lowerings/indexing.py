@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import jax
 import numpy as np
 from jax import lax
 
@@ -17,7 +18,7 @@ from dsl._ops.math.sorting import extremes
 from dsl.onnx._guards import guard, report
 from dsl.onnx._lowerings.common import is_float, widened
 from dsl.onnx._table import Data, Indices, Int, choose, lowering, one_of, require
-from dsl.onnx._values import host, is_known, to_device
+from dsl.onnx._values import host, is_known, is_tracing, to_device
 from typeclasses import DTypeError
 
 _COMBINES = {"none": "set", "add": "add", "mul": "multiply", "max": "max", "min": "min", "mean": "add"}
@@ -167,7 +168,13 @@ def nonzero(x: Data) -> Tensor:
 @lowering("Compress")
 def compress(x: Tensor, condition: Data, *, axis: int | None = None) -> Tensor:
     require(condition.ndim == 1, "Compress needs a vector for condition", host(condition))
-    chosen = to_device(host(np.flatnonzero(condition), np.int32))
+    places = np.flatnonzero(condition)
+    if is_known(x) and not is_tracing() and jax.default_backend() == "cpu":
+        # JAX would compile a program for each new count, and keep it.
+        data, along = (np.ravel(x.array), 0) if axis is None else (np.asarray(x.array), position("Compress", x, axis))
+        if (places < data.shape[along]).all():
+            return host(data.take(places, along))
+    chosen = to_device(host(places, np.int32))
     return dsl.take(x.reshape((math.prod(x.shape),)), chosen) if axis is None else dsl.take(x, chosen, axis)
 
 
