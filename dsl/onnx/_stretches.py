@@ -25,8 +25,8 @@ from dsl.onnx._weights import Weights
 
 _BUDGET = 30_000
 """The nodes in all the programs that a model keeps. Each takes memory, and some of the mappings that Linux allows."""
-_OVERHEAD = 30
-"""What a program costs apart from its nodes, in nodes."""
+_OVERHEAD = 100
+"""What a program costs apart from its nodes, in nodes. Even the smallest takes about 1 MB."""
 Values = dict[str, Value]
 
 
@@ -66,7 +66,7 @@ class Staged:
 def _folded(node: Node, known: Values) -> bool:
     """Compute a node of small constants once and for all, if that is what it is."""
     lowering = node.operation.lowering
-    if lowering is None or not lowering.compiles or node.graphs or node.operation.name == "Dropout":
+    if lowering is None or not lowering.compiles or node.graphs:
         return False
     if not all(can_freeze(known.get(name)) for name in node.reads):
         return False
@@ -174,6 +174,10 @@ class Stretch:
                     node.apply(scope)
                 except NeedsValues:
                     raise _Blocked(position) from None
+                except (TypeError, ValueError, IndexError, ZeroDivisionError):
+                    if not node.graphs:
+                        raise
+                    raise _Blocked(position) from None  # a trace enters even a body that these values never run
                 if _has_strings([scope.get(name) for name in node.outputs]):
                     raise _Blocked(position)
         return [_returned(scope[name]) for name in self._outputs], merged(faults)

@@ -127,6 +127,13 @@ def test_old_programs_are_freed(tmp_path, monkeypatch):
     assert all(now <= then for now, then in zip(live(), before, strict=True))
 
 
+def test_a_new_number_of_selected_elements_compiles_nothing(tmp_path, caplog):
+    graph = "g (float[2, n] x, bool[n] mask) => (float[2, m] y) { y = Compress <axis = -1> (x, mask) }"
+    model, inputs = load(tmp_path, graph), {"x": ramp(2, 23), "mask": np.arange(23) % 3 == 1}
+
+    assert compilations(caplog, lambda: assert_as_reference(model, parse(graph), inputs)) == 0
+
+
 CASES = {
     "a branch that selects": """(float[n] x, bool c) => (float[m] y) { doubled = Add(x, x)  size = Shape(x)
         chosen = If(c) <
@@ -154,6 +161,41 @@ def test_a_graph_is_cut_wherever_values_are_needed(tmp_path, case):
 
     for x, c in [([1, -2, 3], True), ([0, 2, 3], False), ([0, 0, 0], True)]:
         assert_as_reference(model, parse(graph), {"x": np.array(x, np.float32), "c": np.array(c)})
+
+
+@pytest.mark.parametrize(
+    "guarded",
+    [
+        """Loop(one, some, x) <body = b (int64 i, bool go, float[k] v) => (bool on, float[k] w) {
+            on = Identity(go)  first = Gather(kept, zero)  w = Add(v, first) }>""",
+        """If(some) <else_branch = e () => (float[k] b) { b = Identity(x) }, then_branch = t () => (float[k] a) {
+            size = Size(kept)  whole = Div(size, size)  step = Cast <to = 1> (whole)  a = Add(x, step) }>""",
+    ],
+    ids=["Loop", "If"],
+)
+def test_a_body_that_is_not_run_may_be_unfit_for_an_empty_selection(tmp_path, guarded):
+    model = load(
+        tmp_path,
+        f"""g (float[n] x, bool[n] mask, bool some) => (float[n] y) <int64 zero = {{0}}, int64 one = {{1}}> {{
+            kept = Compress(x, mask)  y = {guarded} }}""",
+    )
+    x = np.array([1, 5], np.float32)
+
+    assert run(model, {"x": x, "mask": [False, False], "some": False})[0].tolist() == [1, 5]
+    assert run(model, {"x": x, "mask": [True, False], "some": True})[0].tolist() == [2, 6]
+    with pytest.raises((IndexError, ZeroDivisionError)):
+        run(model, {"x": x, "mask": [False, False], "some": True})
+
+
+def test_dropout_of_a_constant_draws_a_new_mask_at_each_call(tmp_path):
+    model = load(
+        tmp_path,
+        f"""g (float x) => (float[n] y) <float ratio = {{0.5}}, bool training = {{1}}> {{
+            fixed = Constant <value_floats = [{numbers(64, 0)}]> ()
+            kept = Dropout(fixed, ratio, training)  y = Add(kept, x) }}""",
+    )
+
+    assert run(model, {"x": np.float32(0)})[0].tolist() != run(model, {"x": np.float32(0)})[0].tolist()
 
 
 def test_an_input_replaces_a_constant_that_was_folded(tmp_path):
