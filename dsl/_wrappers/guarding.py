@@ -20,9 +20,9 @@ def run_with_guards(compute: Callable[[], R]) -> tuple[R, list[Any] | None]:
 
     Gives its result and, if it needs any guard, more arrays to return: XLA would not check what nothing uses.
     """
-    if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
-        return compute(), None
     with with_guards():
+        if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+            return compute(), None
         jaxpr, rebuild = _trace(compute)
     if _has_guards(jaxpr):
         proved = proved_equations(jaxpr)

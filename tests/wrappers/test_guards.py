@@ -392,3 +392,19 @@ def test_under_vmap_a_checkpoint_in_a_branch_that_is_not_taken_does_not_raise():
         return dsl.vmap(square_at, in_axes=(None, 0))(x, at).sum()
 
     assert dsl.jit(dsl.grad(total))(dsl.tensor([1.0, 2.0, 3.0]), dsl.tensor([1, 5])).tolist() == [0, 4, 0]
+
+
+def test_a_guard_that_two_branches_share_stays_unless_both_prove_it():
+    def read(x, i):
+        return x[i]
+
+    either = dsl.jit(lambda x, i: jax.lax.cond((i.array >= 0) & (i.array < 4), read, read, x, i))
+
+    assert either(dsl.tensor(X), dsl.tensor(3)).tolist() == X[3].tolist()
+    with pytest.raises(IndexError, match="got index 4"):
+        either(dsl.tensor(X), dsl.tensor(4))
+
+
+def test_a_mapped_index_is_checked_while_jit_is_disabled():
+    with jax.disable_jit(), pytest.raises(IndexError, match="got index 4"):
+        dsl.jit(lambda x, i: jax.vmap(lambda j: x[j])(i))(dsl.tensor(X), index(0, 4))

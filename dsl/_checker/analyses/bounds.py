@@ -178,13 +178,21 @@ def proved_equations(jaxpr: Any) -> set[tuple[int, ...]]:
 
     with contextlib.suppress(_IsSymbolic), tolerating():
         graph = flatten(jaxpr, Sizing(Space({}), {}, size, False, False), "")
-        return {tuple(map(id, node.equations)) for node in _proved_nodes(graph)}
+        proved = set(_proved_nodes(graph))
+        # Two branches of a `cond` may be one jaxpr, and then an equation is several nodes.
+        unproved = (node for node in graph.nodes if node.name in (GUARD, "gather") and node not in proved)
+        return set(map(_ids, proved)).difference(map(_ids, unproved))
     return set()
+
+
+def _ids(node: Node) -> tuple[int, ...]:
+    return tuple(map(id, node.equations))
 
 
 def _proved_nodes(graph: Graph) -> list[Node]:
     guards = [node for node in graph.nodes if node.name == GUARD][:_PROOFS_OF_A_PROGRAM]
-    proved = [node for node in guards if all(map(is_proved, bounds_of(node)))]
+    kept = {_ids(x) for x in graph.nodes if x.name == GUARD and not (x in guards and is_proved(*bounds_of(x)))}
+    proved = [node for node in guards if _ids(node) not in kept]
     reads = {user: None for guard in proved for user, _ in guard.downstream(lambda x: x.name != "gather")}
     # An export drops the guards that remain, so a read whose proof may rest on one must go on filling.
     checked = dependents(x for x in graph.nodes if x.name == GUARD and x not in proved) if reads else set()
