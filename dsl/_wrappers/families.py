@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from dsl._checker.case import Call, CannotBuild, Case
 from dsl._checker.driver import Check
 from dsl._checker.plan.values import plan_call
+from dsl._checker.promises import likely_leak
 from dsl._checker.report.diagnostics import Diagnostic
 from dsl._checker.report.places import is_ignored
 from dsl._checker.report.render import render_details
@@ -32,7 +33,7 @@ _closures: weakref.WeakKeyDictionary[CodeType, int] = weakref.WeakKeyDictionary(
 
 
 class TensorTypeWarning(UserWarning):
-    """A call's proof failed at other sizes, but an argument is more than its annotation says, so the call runs."""
+    """A call's proof failed, but the function or an argument is more than its annotation says, so the call runs."""
 
     __module__ = "dsl"
 
@@ -90,15 +91,22 @@ class Families:
         if error is not None and is_ignored(error):
             error = None
         elif error is not None and call.untyped:
-            note = f"   = the call still runs, since `{call.untyped[0]}` has no full type and may rule these sizes out"
-            text = "\n".join((error.message, *render_details(error), note))
-            warnings.warn_explicit(text, TensorTypeWarning, error.file, error.line)
+            _warn(error, f"`{call.untyped[0]}` has no full type and may rule these sizes out")
             error = None
         elif error is not None and (_is_ours(decision) or not check.fails_as_called(decision)):
             raise as_error(error)  # and again at the next call, as what the body calls may have been mended by then
+        elif signature.promises and decision.verdict == "tested":
+            leak = likely_leak(check.subject, check.evidence.cases[-1][-1].case)
+            if leak is not None and not is_ignored(leak):
+                _warn(leak, "it captures traced arrays, whose values were made up; pass them as arguments to be sure")
         held = {name: call.sizes[name] for attempts in check.evidence.cases for name in attempts[-1].case.held}
         self._known.append(_Family(call.structure, call.particulars, held, error))
         return error
+
+
+def _warn(error: Diagnostic, doubt: str) -> None:
+    text = "\n".join((error.message, *render_details(error), f"   = the call still runs, since {doubt}"))
+    warnings.warn_explicit(text, TensorTypeWarning, error.file, error.line)
 
 
 def _is_ours(decision: Decision) -> bool:

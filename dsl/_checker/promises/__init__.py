@@ -11,6 +11,7 @@ from dsl._checker.plan.unknowns import SEES_MORE, has_unknowns
 from dsl._checker.promises.axes import Claim, claims
 from dsl._checker.promises.replaying import find_replay
 from dsl._checker.promises.wording import leak_error
+from dsl._checker.report.diagnostics import Diagnostic
 from dsl._checker.report.places import place_of
 from dsl._checker.trace.path import TooManyBranches
 from dsl._checker.trace.subject import Subject
@@ -90,3 +91,11 @@ class Promises:
             replay = find_replay(self._subject, case, claim, region)
             self._evidence.breach = replay and leak_error(self._subject, replay)
         return self._evidence.breach is not None
+
+
+def likely_leak(subject: Subject, case: Case) -> Diagnostic | None:
+    """Of a closure that captures traced arrays: a leak at values that were made up for them. It refutes nothing."""
+    for claim in () if case.guesses else claims(subject.signature.promises, case):
+        if (replay := find_replay(subject, case, claim, case.space(), guesses=True)) is not None:
+            return leak_error(subject, replay)
+    return None

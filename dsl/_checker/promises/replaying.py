@@ -15,6 +15,7 @@ from jax.extend.core import jaxpr_as_fun
 from dsl._checker.case import Case, Sizes
 from dsl._checker.plan.unknowns import has_unknowns
 from dsl._checker.promises.axes import Claim
+from dsl._checker.promises.captured import lacks_values, with_guessed_values, with_known_values
 from dsl._checker.trace.subject import Subject
 from dsl._checker.trace.tracing import Trace, checking, trace
 from dsl._compat.jaxprs import equations
@@ -50,14 +51,18 @@ class Replay(NamedTuple):
     """What the runs give for that element of that output."""
 
 
-def find_replay(subject: Subject, case: Case, claim: Claim, region: Space) -> Replay | None:
+def find_replay(subject: Subject, case: Case, claim: Claim, region: Space, *, guesses: bool = False) -> Replay | None:
+    """With `guesses`, it is for a closure that captures traced arrays, and their values are made up."""
     for small, space in _plans(case, region):
         for sizes in _sizes(claim, small, space, subject.reach.constants):
             traced = trace(subject, small, sizes)
             if traced.error is None and _is_cheap(traced.jaxpr) and not has_unknowns(traced.jaxpr):
-                # A primitive may have no kernel on this machine, and a closure may hold a traced value.
-                with contextlib.suppress(Exception), evaluating(traced.jaxpr):
-                    if found := _Search(claim, small, sizes | small.fixed, traced).run():
+                jaxpr, sizes = with_known_values(traced.jaxpr), sizes | small.fixed
+                if lacks_values(jaxpr) != guesses:
+                    return None
+                with contextlib.suppress(Exception), evaluating(jaxpr):  # a primitive may have no kernel here
+                    traced.jaxpr = with_guessed_values(jaxpr, sizes[claim.dimension]) if guesses else jaxpr
+                    if traced.jaxpr is not None and (found := _Search(claim, small, sizes, traced).run()):
                         return found
     return None
 

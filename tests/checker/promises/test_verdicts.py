@@ -278,6 +278,33 @@ def test_the_promise_of_a_closure_is_proved_or_else_its_caller_is_not():
         leaky(jnp.ones(3), jnp.float32(2))
 
 
+def test_a_closure_over_traced_arrays_is_refuted_at_their_values_or_else_warned_of():
+    def outer(x, scale):
+        @dsl.typed(causal="seq")
+        def inner(y: Steps) -> Steps:
+            return y[::-1] * scale
+
+        return inner(x).sum()
+
+    with pytest.raises(dsl.ShapeError, match='inner promises `causal="seq"`'):
+        jax.grad(outer, 1)(jnp.ones(3), jnp.float32(2))
+    with pytest.warns(dsl.TensorTypeWarning, match="(?s)depends on position.*captures traced arrays"):
+        assert jax.jit(outer)(jnp.ones(3), jnp.float32(2)) == 6
+
+
+@pytest.mark.parametrize("dtype", [bool, np.float32])
+def test_no_values_are_made_up_for_a_captured_mask(dtype, recwarn):
+    def outer(x, mask):
+        @dsl.typed(causal="seq")
+        def inner(y: Steps) -> Steps:
+            return mask[: y.shape[0], : y.shape[0]].astype(y.dtype) @ y
+
+        return inner(x)
+
+    assert jax.jit(outer)(jnp.ones(3), np.tri(8, dtype=dtype)).tolist() == [1, 2, 3]
+    assert not recwarn
+
+
 def test_a_value_that_is_typed_like_another_has_that_ones_dimensions():
     Same = Annotated[Any, dsl.like("x")]
 
