@@ -9,7 +9,7 @@ from dsl._checker.analyses.budget import Budget
 from dsl._checker.analyses.interpreter import tolerating
 from dsl._checker.case import Case
 from dsl._checker.ir.flattening import flatten
-from dsl._checker.ir.graph import Graph
+from dsl._checker.ir.graph import Graph, Node
 from dsl._checker.ir.primitives import CONTROL, GUARD
 from dsl._checker.ir.sources import indexing_codes, is_an_operators_own
 from dsl._checker.lint import Finding, find_warnings
@@ -86,7 +86,7 @@ def _diagnostic(severity: Literal["error", "warning"], finding: Finding, case: C
 
 def indices_of(graph: Graph) -> Iterator[Indices]:
     """One for each computed index, up to the first that is not proved."""
-    if has_unread(graph, claims_only=False):
+    if has_unread(graph, claims_only=False) or any(map(_indexes_a_mutable_array, graph.nodes)):
         yield "unknown"
         return
     for bound in (bound for node in graph.nodes for bound in bounds_of(node)):
@@ -96,6 +96,11 @@ def indices_of(graph: Graph) -> Iterator[Indices]:
                 return
             if is_computed(bound):
                 yield "in-range"
+
+
+def _indexes_a_mutable_array(node: Node) -> bool:
+    """The operands of a write are the array, the value, and then any computed indices."""
+    return len(node.inputs) > {"get": 1, "swap": 2, "addupdate": 2}.get(node.name, len(node.inputs))
 
 
 def has_unread(graph: Graph, *, claims_only: bool) -> bool:

@@ -76,6 +76,10 @@ def unopened(table: Table, ids: Ids, free: Int32[Array, "t"]):
     return table[ids], jax.lax.custom_linear_solve(lambda v: v, table[:, 0], lambda _, v: v + v[free].sum())
 
 
+def mutable(table: Table, ids: Ids):
+    return table[ids[0]] + jax.new_ref(table)[ids[0] + 1]
+
+
 def scan_in_a_branch(x: Float32[Tensor, "n"]):
     return dsl.cond(x[0] > 0, lambda: dsl.scan(lambda i, _: (i + 1, x[i]), 0, x)[1], lambda: x)
 
@@ -116,7 +120,7 @@ def from_a_field(table: Float32[Tensor, "vocab d"], tokens: Tokens):
     [
         (no_index, None),
         *((f, "in-range") for f in (bounded, unpadded, from_one, sums, on_tensors, from_a_field)),
-        *((f, "unknown") for f in (unbounded, meant, overflowing, only_tested, lifted, guessed, unopened)),
+        *((f, "unknown") for f in (unbounded, meant, overflowing, only_tested, lifted, guessed, unopened, mutable)),
         *((f, "in-range") for f in (scan_in_a_branch, guarded_by_a_branch)),
         *((f, "out-of-range") for f in (shifted, padded, on_one_option, picks_twice)),
     ],

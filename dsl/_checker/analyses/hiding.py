@@ -64,9 +64,10 @@ def _follow(run: Replay, user: Node, spoiled: dict[Node, Array], index: Node) ->
         cases = [*map(marks, user.inputs[1:])]
         return nothing if _is_the_callers(which, index) else np.choose(run[which].astype(int), cases, mode="clip")
     reached = functools.reduce(np.logical_or, map(marks, user.inputs), nothing) if user.name in ELEMENTWISE else None
-    if reached is not None and user.name in ("mul", "and"):
-        for mask in (x for x in user.inputs if x not in spoiled and any(y.kind == "b" for y in x.upstream(FORMS))):
-            return nothing if _is_the_callers(mask, index) else reached & (run[mask] != 0)
+    if reached is not None and (user.name in ("mul", "and") or (user.name, user.kind) == ("or", "b")):
+        for mask in (x for x in user.inputs if x not in spoiled and _is_a_mask(x)):
+            lets_through = run[mask] == 0 if user.name == "or" else run[mask] != 0
+            return nothing if _is_the_callers(mask, index) else reached & lets_through
     if user.name == "branch_out" and user.inputs[0] not in spoiled:
         return marks(user.inputs[1 + int(run[user.inputs[0]])])
     places = {"static_gather": [1], "scatter": [1], "dynamic_update_slice": range(2, len(user.inputs))}
@@ -77,6 +78,11 @@ def _follow(run: Replay, user: Node, spoiled: dict[Node, Array], index: Node) ->
     if reached is None and _is_last_turn(run):  # it may only prepare the state of a turn that never comes
         return ~nothing
     return reached
+
+
+def _is_a_mask(node: Node) -> bool:
+    """Booleans, which may have been converted, or turned round as in `1 - done`."""
+    return any(x.kind == "b" for x in node.upstream(FORMS | {"sub"}))
 
 
 def _is_the_callers(mask: Node, index: Node) -> bool:

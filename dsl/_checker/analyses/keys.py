@@ -87,6 +87,8 @@ class Keys:
             return "literal", id(node.literal)
         if node.name in ("argument", "scan_in", "random_clone") or node.name.endswith(("_out", "callback")):
             return node, turns
+        if node.equations and node.equations[0].effects:
+            return node, turns  # a mutable array may have been written since it was last read
         return node.name, node.output, str(node.params), *(self._values[x] for x in node.inputs)
 
     def _number(self, *identity: Hashable) -> int:

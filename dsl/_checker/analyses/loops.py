@@ -109,10 +109,14 @@ def _invariants(e: Element, loop: Loop) -> Invariants:
             carries = [x for x in e.node.graph.nodes if x.name == "carry" and x.scopes[-1] is scope]
             whole = [x for x in carries if x.kind in ("i", "u")][:_MOST_CARRIES]
             known[scope] = {carry: list(_candidates(carry, whole)) for carry in whole}
-            for is_first in (True, False) if whole else ():
-                while _drop_false(e, scope, known[scope], is_first):
-                    for inner in _loops_in(e.node.graph, scope):
-                        known.pop(inner, None)
+            try:
+                for is_first in (True, False) if whole else ():
+                    while _drop_false(e, scope, known[scope], is_first):
+                        for inner in _loops_in(e.node.graph, scope):
+                            known.pop(inner, None)
+            except BaseException:  # a later question must not take the candidates for proved
+                known.update({each: {} for each in (scope, *_loops_in(e.node.graph, scope))})
+                raise
     return known[loop]
 
 

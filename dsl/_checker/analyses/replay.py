@@ -141,6 +141,8 @@ class Replay(Run):
         if node.name == "literal" and not node.kind:
             return node.literal
         operands = [self[x] for x in node.inputs]
+        if node.name == "cumsum" and "choice" in node.call.names and not (operands[0] >= 0).all():
+            raise Unknown  # no caller gives `choice` such probabilities
         # NumPy and XLA differ on a float that no integer can hold, and on a division by zero.
         is_cast = node.name in COPIES and node.kind in ("i", "u") and node.inputs[0].kind in ("f", "c")
         is_whole = all(x.kind in ("i", "u") for x in (node, *node.inputs))

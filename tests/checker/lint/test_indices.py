@@ -74,6 +74,11 @@ OUT_OF_RANGE = {
         lambda x, n: jnp.where((i := jnp.arange(n) + 1) > 1, x[i], 0),
         lambda x, n: jnp.where((i := jnp.arange(n) + 1) < n, 2 * x[i], 0),
     ),
+    "behind the wrong or": (
+        "n",
+        lambda x, n: ((i := jnp.arange(n) + 1) < n) | (x[i] > x),
+        lambda x, n: ((i := jnp.arange(n) + 1) >= n) | (x[i] > x),
+    ),
     "insertion point": (
         "n, m",
         lambda x, u: x[jnp.searchsorted(x, u)],
@@ -111,6 +116,8 @@ DELIBERATE = {
     "clipped by hand": ("n", lambda x, n: x[jnp.clip(jnp.arange(n) + 1, 0, n - 1)]),
     "masked": ("n", lambda x, n: jnp.where((i := jnp.arange(n) + 1) < n, x[i], 0)),
     "scaled by a mask": ("n", lambda x, n: x[i := jnp.arange(n) + 1] * (i < n)),
+    "scaled by the opposite of a mask": ("n", lambda x, n: x[i := jnp.arange(n) + 1] * (1.0 - (i == n))),
+    "settled by an or": ("n", lambda x, n: ((i := jnp.arange(n) + 1) == n) | (x[i] > x)),
     "overwritten": ("n", lambda x, n: x[jnp.arange(n) + 1].at[-1].set(0)),
     "dead branch": ("n", lambda x, n: lax.cond(n < 3, lambda: x[n], lambda: x[0])),
     "empty loop": ("n", lambda x, n: lax.fori_loop(0, 0, lambda i, c: c + x[n], 0.0)),
@@ -164,6 +171,10 @@ def test_an_index_out_of_range_is_reported(arguments, bug, fix):
 @table("arguments, function", DELIBERATE)
 def test_guarded_indices_are_quiet(arguments, function):
     assert codes(arguments, function) == []
+
+
+def test_negative_probabilities_are_no_evidence():
+    assert findings("3, key", lambda w, key: w[jax.random.choice(key, 3, (8,), p=w)]) == []
 
 
 @pytest.mark.parametrize("index", range(-5, 5))

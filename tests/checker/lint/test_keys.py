@@ -255,3 +255,13 @@ def test_our_own_transforms_warn_as_jaxs_do():
 
     assert [report.verdict for report in reports] == ["proved"] * 3
     assert [[x.code for x in report.diagnostics] for report in reports] == [[], ["key-reuse"], []]
+
+
+def test_each_read_of_a_mutable_array_may_be_another_key():
+    def counted(key):
+        count = jax.new_ref(jnp.uint32(0))
+        first = fold_in(key, count[...])
+        count[...] += 1
+        return two(first, fold_in(key, count[...]))
+
+    assert codes("key", counted) == []
