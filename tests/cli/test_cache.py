@@ -1,7 +1,9 @@
+import contextlib
 import json
 import os
 import py_compile
 import shutil
+import sqlite3
 import subprocess
 import sys
 
@@ -34,6 +36,7 @@ def check(folder, *arguments, **environment):
 
 NEEDS = "try:\n    import missing\nexcept ImportError:\n    raise ImportError('install it')\n"
 FALLBACK = "try:\n    from optional import move\nexcept Exception:\n    move = jnp.transpose"
+TABLES = "sqlite3.connect('database/db').execute('select * from sqlite_master').fetchall()"
 
 # Each is a folder in which `m.py` is right at first: its files, and the edits that make it wrong.
 CHANGES = {
@@ -53,6 +56,13 @@ CHANGES = {
     "data": ({"m.py": choosing("open('data/flag').read()"), "flag": ""}, {"flag": "1"}),
     "listing": ({"m.py": choosing("glob.glob('listing/flags/*')"), "flags/.keep": ""}, {"flags/a": ""}),
     "existence": ({"m.py": choosing("os.path.exists('existence/flag')")}, {"flag": ""}),
+    "pattern": ({"m.py": choosing("glob.glob('pattern/flag')")}, {"flag": ""}),
+    "access": ({"m.py": choosing("os.access('access/flag', os.R_OK)")}, {"flag": ""}),
+    "size": ({"m.py": choosing("os.path.getsize('size/flag')"), "flag": ""}, {"flag": "1"}),
+    "status": ({"m.py": choosing("os.stat('status/flag').st_size"), "flag": ""}, {"flag": "1"}),
+    "hidden": ({"m.py": choosing("'.b' in os.listdir('hidden/flags')"), "flags/a": ""}, {"flags/.b": ""}),
+    "link": ({"m.py": choosing("os.path.realpath('link/latest').endswith('b')")}, {}),
+    "database": ({"m.py": model("import sqlite3", f"return x if {TABLES} else x.T"), "db": ""}, {}),
     "variable": ({"m.py": choosing("os.environ.get('TOKEN')")}, {}),
     "any_variable": ({"m.py": choosing("'hunter2' in os.environ.values()")}, {}),
 }  # fmt: skip
@@ -67,10 +77,15 @@ def runs(tmp_path_factory):
         write(project / name, files)
     source = project / "compiled/a.py"
     py_compile.compile(str(source), invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
+    (project / "link/latest").symlink_to("a")
     first, again, saved = check(project), check(project), source.stat()
     write(project.parent, {f"{project.name}.txt": "beside the project"})
     for name, (_, edits) in CHANGES.items():
         write(project / name, edits)
+    (project / "link/latest").unlink()
+    (project / "link/latest").symlink_to("b")
+    with contextlib.closing(sqlite3.connect(project / "database/db")) as database:
+        database.execute("create table flags (name)")
     os.utime(source, ns=(saved.st_atime_ns, saved.st_mtime_ns))  # as after two saves in one second
     return project, first, again, check(write(project, {"missing.py": ""}), TOKEN="hunter2")
 
@@ -165,6 +180,12 @@ def test_what_may_not_happen_again_is_not_kept(tmp_path):
 
     assert first == {"slow.py": "skipped", "dies.py": "skipped", "edited.py": "proved"}
     assert second == {"slow.py": "proved", "dies.py": "proved", "offline.py": "proved", "edited.py": "refuted"}
+
+
+def test_what_a_program_said_is_not_kept(tmp_path):
+    write(tmp_path, {"m.py": choosing("os.system('test -f flag') == 0")})
+
+    assert [check(write(tmp_path, files))[0]["m.py"] for files in ({}, {"flag": ""})] == ["proved", "refuted"]
 
 
 def test_one_function_from_the_cache_does_not_stand_for_its_file(tmp_path):

@@ -3,18 +3,20 @@
 import hashlib
 import os
 import stat
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.machinery import all_suffixes
 
 Inputs = dict[str, str]
-"""A value for each `KIND:SUBJECT`. The kinds are `file`, `folder`, `exists`, `variable`, `environment` (all of it),
-`module` (a path without its suffix) and `import` (a top-level name). Any other is never confirmed."""
+"""A value for each `KIND:SUBJECT`. The kinds are `file`, `folder`, `exists`, `size`, `link`, `variable`,
+`environment` (all of it), `module` (a path without its suffix) and `import` (a top-level name). Any other is never
+confirmed."""
 
 Search = tuple[str, ...]
 """The folders in which a top-level name is looked for."""
 
 _MOST_BYTES_HASHED = 2**24
 _ABSENT = ""
+_MADE_BY_A_RUN = (".dsl_cache", ".pytest_cache", "__pycache__")
 _CHANGING_EACH_RUN = frozenset({"_", "OLDPWD", "SHLVL", "PYTEST_CURRENT_TEST"})
 
 
@@ -50,9 +52,13 @@ class View:
                 return _contents(subject)
             case "exists":
                 return _kind_of(subject)
+            case "size":
+                return _asked(lambda: os.stat(subject).st_size)
+            case "link":
+                return _asked(lambda: os.readlink(subject))
             case "folder":
                 names = (name for names in self._listing(subject).values() for name in names)
-                return digest("/".join(name for name in names if not name.startswith((".", "__pycache__"))))
+                return digest("/".join(name for name in names if name not in _MADE_BY_A_RUN))
             case "variable":  # it may be a secret
                 return digest(self._environment[subject]) if subject in self._environment else _ABSENT
             case "environment":
@@ -91,6 +97,13 @@ def names_in(folder: str) -> list[str]:
         return sorted(os.listdir(folder))
     except (OSError, ValueError):
         return []
+
+
+def _asked(ask: Callable[[], object]) -> str:
+    try:
+        return str(ask())
+    except (OSError, ValueError):
+        return _ABSENT
 
 
 def _kind_of(path: str) -> str:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib.util
+import inspect
 import os
 import sys
 import traceback
@@ -16,9 +17,19 @@ from dsl._cli.caching.inputs import Inputs, Search, View
 from dsl._cli.targets import is_editable
 
 _ENVIRON: Any = type(os.environ)
-_EVENTS = frozenset({"open", "os.listdir", "os.scandir", "socket.connect"})
-_ASK_WHAT_EXISTS = {os.path: ("exists", "isfile", "isdir"), Path: ("exists", "is_file", "is_dir")}
-"""Python raises no audit event for these."""
+_STARTS_A_PROGRAM = frozenset({"subprocess.Popen", "os.system", "os.posix_spawn"})
+_EVENTS = _STARTS_A_PROGRAM | {"open", "os.listdir", "os.scandir", "socket.connect", "sqlite3.connect"}
+_QUESTIONS: dict[str, dict[Any, tuple[str, ...]]] = {
+    "exists": {
+        os.path: ("exists", "lexists", "isfile", "isdir"),
+        Path: ("exists", "is_file", "is_dir"),
+        os: ("access",),
+    },
+    "size": {os.path: ("getsize",), Path: ("stat",), os: ("stat",)},
+    "link": {os: ("readlink",)},
+}
+"""By the kind of input that they read. Python raises no audit event for these."""
+_SUPPORTS = (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids)
 _DEVICES = ("/dev/", "/proc/", "/sys/")
 _LOOKS_FOR_MODULES = ("importlib", "_frozen_importlib", "dsl._compat.", View.__module__)
 
@@ -59,9 +70,9 @@ class Recorder:
 
         os.environ.__class__ = Environment
         PathFinder.find_spec = staticmethod(noting)  # type: ignore[method-assign, assignment]
-        for owner, names in _ASK_WHAT_EXISTS.items():
-            for name in names:
-                setattr(owner, name, self._noting_existence(getattr(owner, name)))
+        for kind, owners in _QUESTIONS.items():
+            for owner, name in ((owner, name) for owner, names in owners.items() for name in names):
+                setattr(owner, name, self._noting(kind, getattr(owner, name)))
         sys.addaudithook(lambda event, arguments: self._audit(event, arguments) if event in _EVENTS else None)
 
     def enter(self, search: Search, own: str) -> None:
@@ -97,14 +108,26 @@ class Recorder:
                 break
         return False
 
-    def _noting_existence(self, ask: Callable[..., bool]) -> Callable[..., bool]:
+    def _noting(self, kind: str, ask: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(ask)
-        def noting(*args: Any, **kwargs: Any) -> bool:
-            if args and isinstance(args[0], str | os.PathLike) and self.follows(path := _absolute(args[0])):
-                self.note("exists", path)
+        def noting(*args: Any, **kwargs: Any) -> Any:
+            # Python calls `stat` for many ends of its own, to which a file's size is nothing.
+            is_meant = ask.__name__ != "stat" or self.follows(sys._getframe(1).f_code.co_filename)
+            if (
+                is_meant
+                and args
+                and isinstance(args[0], str | os.PathLike)
+                and self.follows(path := _absolute(args[0]))
+            ):
+                self.note(kind, path)
             return ask(*args, **kwargs)
 
-        return noting
+        if inspect.isfunction(ask):
+            return noting
+        unbound = staticmethod(noting)  # as a builtin is, if a class holds it
+        for functions in (functions for functions in _SUPPORTS if ask in functions):
+            functions.add(unbound)
+        return unbound
 
     def _note_import(self, name: str, path: Sequence[str] | None) -> None:
         if path is None:
@@ -116,8 +139,14 @@ class Recorder:
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "socket.connect":
             self.note("network", "")
+        elif event in _STARTS_A_PROGRAM:
+            if self._is_the_users_call():  # a library may ask about the machine as it is imported
+                self.note("program", "")
         elif isinstance(arguments[0], int):  # a descriptor
             return
+        elif event == "sqlite3.connect":
+            for suffix in ("", "-wal"):
+                self._note_file(_absolute(os.fsdecode(arguments[0]).removeprefix("file:").partition("?")[0] + suffix))
         elif event == "open":
             if not arguments[2] & (os.O_WRONLY | os.O_TRUNC | os.O_EXCL):
                 self._note_file(_absolute(arguments[0]))
@@ -140,7 +169,7 @@ def _looks_for_modules(lister: FrameType) -> bool:
     """Whether Python or the checker lists a folder, as against the checked code. What they find is noted otherwise."""
     for frame, _ in traceback.walk_stack(lister):
         module = str(frame.f_globals.get("__name__"))
-        if module.startswith(_LOOKS_FOR_MODULES):
+        if module.startswith(_LOOKS_FOR_MODULES) and not module.startswith("importlib.resources"):
             return True
         if module.partition(".")[0] not in sys.stdlib_module_names:
             break
