@@ -1,6 +1,7 @@
 """A file's verdicts are those that it gets alone."""
 
 import os
+import types
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from dsl._cli.session import Session
 from dsl._cli.settings import Settings
 from dsl._cli.targets import Place, Target
+from dsl._cli.workers.marks import held_by
 from dsl._cli.workers.steps import Steps
 from tests.cli.support import GOOD, HEADER, dsl, function, write
 
@@ -34,8 +36,8 @@ FILES = {
     # A package that imports its files, and starts JAX's threads so that it cannot be forked.
     "whole/__init__.py": COUNTED + "import jax\njax.numpy.ones(2)\nfrom . import a, b, c, d\n",
     "whole/a.py": sound_if("True"),
-    "whole/b.py": meddles("SEEN.append(1)", "SEEN = []"),
-    "whole/c.py": sound_if("not b.SEEN", "from . import b"),
+    "whole/b.py": meddles("SEEN['b'] = 1", "SEEN = {'b': 0}"),
+    "whole/c.py": sound_if("not b.SEEN['b']", "from . import b"),
     "whole/d.py": sound_if("'whole.e' not in sys.modules"),
     "whole/e.py": sound_if("True"),
     "library/a.py": sound_if("True", "import costly"),
@@ -63,6 +65,27 @@ def test_no_file_bears_on_another_though_imports_are_shared(tmp_path, monkeypatc
     if jobs == 1:
         assert (tmp_path / "whole/__init__.py.log").read_text() == "." * 3  # for a and b, for c and d, and for e
         assert (tmp_path / "site-packages/costly.py.log").read_text() == "." * 3  # for a and b, for d, and for m
+
+
+STATE = """
+import types
+class Config: ...
+TABLE, OPTIONS, CONFIG = {"a": [0]}, types.SimpleNamespace(a=0), Config()
+def log(entries=[]):
+    return entries
+"""
+
+
+@pytest.mark.parametrize(
+    "change", ["TABLE['a'][0] = 1", "OPTIONS.a = 1", "CONFIG.a = 1", "Config.a = 1", "log().append(1)"]
+)
+def test_a_change_deep_in_a_global_leaves_a_mark(change):
+    exec(STATE, vars(module := types.ModuleType("state")))
+    before, again = held_by([module]), held_by([module])
+
+    exec(change, vars(module))
+
+    assert [*map(id, before)] == [*map(id, again)] != [*map(id, held_by([module]))]
 
 
 def test_a_system_that_cannot_fork_starts_a_process_ahead_of_time(tmp_path):

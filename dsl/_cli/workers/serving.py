@@ -29,6 +29,7 @@ from dsl._cli.errors import ImportFailed
 from dsl._cli.importing import Importer, importing, source_of
 from dsl._cli.settings import Settings
 from dsl._cli.targets import Function, Place
+from dsl._cli.workers.marks import held_by
 from dsl._cli.workers.steps import Step
 from dsl._signatures.signature import display_name
 from dsl._wrappers.checking import check_contract
@@ -45,7 +46,7 @@ class Service:
         self._contracts: dict[Function, Contract] = {}
         self._statuses: dict[int, int] = {}
         self._options: dict[str, Any] = {}
-        self._as_imported: object = None
+        self._as_imported: tuple[dict[str, str], list[Any]] | None = None
 
     def start(self, warms_up: bool) -> bool:
         """Whether this process can serve as a template."""
@@ -120,21 +121,18 @@ class Service:
 
     def is_reusable(self) -> bool:
         """Whether it may have imported other files too, and the checks have left no mark that those could see."""
-        return self._importer.has_others and self.has_its_options() and self._state() == self._as_imported
+        if not (self._importer.has_others and self._as_imported and self.has_its_options()):
+            return False
+        (environment, held), (first_environment, first_held) = self._state(), self._as_imported
+        return environment == first_environment and [*map(id, held)] == [*map(id, first_held)]
 
     def has_imported(self, file: Path, place: Place) -> bool:
         return self._importer.has_imported(file, place)
 
-    def _state(self) -> object:
-        """The environment, and the identity and length of each global and class attribute in the user's modules."""
-        if not self._importer.has_others:
-            return None
-        modules = (module for module in list(sys.modules.values()) if self.recorder.follows(source_of(module)))
-        values = [value for module in modules for name, value in vars(module).items() if not name.startswith("__")]
-        members = (vars(value).items() for value in values if issubclass(type(value), type))
-        values += [value for items in members for name, value in items if not name.startswith("__")]
-        marks = [(id(value), type(value) in (list, dict, set) and len(value)) for value in values]
-        return self.recorder.environment_now(), marks
+    def _state(self) -> tuple[dict[str, str], list[Any]]:
+        """The environment, and the objects that the user's modules hold."""
+        modules = list(sys.modules.values()) if self._importer.has_others else []
+        return self.recorder.environment_now(), held_by([x for x in modules if self.recorder.follows(source_of(x))])
 
 
 def serve(connection: Connection, environment: dict[str, str]) -> None:
