@@ -30,7 +30,6 @@ _KINDS = {
     r"^[^(]*abstract class": _Reason("an argument is of an abstract class", f"name a concrete one, or {_OBSERVE}"),
     r"^[^(]*any tree of arrays": _Reason("a parameter may be any tree", f"say which with `dsl.like`, or {_OBSERVE}"),
     r"^[^(]*may be any module": _Reason("a parameter may be any module", f"name its own class, or {_OBSERVE}"),
-    r"^it runs only in the check": _Reason("it is nested, and uses outer variables", "move it out, and pass them in"),
     r"only JAX is traced": _Reason("it takes another library's arrays", "check its calls with `jaxtyped`"),
     r"^the length of": _Reason("a list has no known length", f"use a tuple type of fixed length, or {_OBSERVE}"),
     r"^no \S+ can be built": _Reason("an argument cannot be built", f"annotate the fields of its class, or {_OBSERVE}"),
