@@ -18,6 +18,7 @@ from dsl._cli.errors import UsageError
 _NOT_PROVED = "not-proved"
 """In place of a diagnostic's code, for a verdict that only `--strict` fails."""
 _COMMENT = re.compile(r"(^|\s)#.*")
+_CONFLICT = re.compile(r"^(<{7}|={7}|>{7})", re.MULTILINE)
 _LAYOUT = re.compile(r"[\s,'\"]")
 """What a formatter may change."""
 
@@ -59,13 +60,14 @@ class Baseline:
         self.file, self._faults = file, collections.Counter(faults)
         self._unmet = self._faults.copy()
         self._checked: set[tuple[str, str]] = set()
+        self._skipped: set[tuple[str, str]] = set()
         self.count = 0
         """Of the faults that have been met."""
 
     @staticmethod
     def read(file: Path, must_exist: bool) -> "Baseline":
         try:
-            entries = json.loads(file.read_text(encoding="utf-8-sig"))["faults"]
+            entries = json.loads(file.read_bytes())["faults"]  # in any of Unicode's encodings, with or without a BOM
             return Baseline(file, [Fault(**{name: str(value) for name, value in each.items()}) for each in entries])
         except FileNotFoundError:
             if must_exist:
@@ -73,13 +75,19 @@ class Baseline:
             return Baseline(file)
         except OSError as error:
             raise UsageError(f"cannot read the baseline {short_path(str(file))}: {error.strerror}") from None
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-            repair = "mend it, or remove it and run `dsl check --write-baseline`"
-            raise UsageError(f"{short_path(str(file))} is not a baseline; {repair}") from None
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise UsageError(f"{short_path(str(file))} {_defect(error)}") from None
+
+    def afresh(self) -> "Baseline":
+        """With nothing judged yet."""
+        return Baseline(self.file, self._faults)
 
     def judge(self, report: Report, strict: bool) -> Judged:
         """Each entry accepts one fault, so a function is judged once."""
         self._checked.add((self._name_of(report.file), report.name))
+        is_silenced = report.reason in NO_FAULT_OF_ITS_OWN or str(report.reason).startswith("error[")
+        if report.verdict == "skipped" and not is_silenced:
+            self._skipped.add((self._name_of(report.file), report.name))
         known, failing = [], []
         for diagnostic, fault in self._faults_of(report):
             if is_known := self._unmet[fault] > 0:
@@ -96,6 +104,7 @@ class Baseline:
         return [
             fault
             for fault in sorted(self._unmet.elements())
+            if (fault.file, fault.function) not in self._skipped  # it may be there still
             if (fault.file, fault.function) in self._checked
             or fault.file in whole
             or not os.path.exists(self.file.parent / fault.file)
@@ -103,7 +112,8 @@ class Baseline:
 
     def stale_of(self, report: Report) -> list[Fault]:
         function = self._name_of(report.file), report.name
-        return [fault for fault in self._unmet.elements() if (fault.file, fault.function) == function]
+        unmet = () if function in self._skipped else self._unmet.elements()
+        return [fault for fault in unmet if (fault.file, fault.function) == function]
 
     def write(self, reports: Iterable[Report], strict: bool, whole_files: Collection[Path]) -> int:
         """Accept all that these judged reports have, and keep the entries of what was not checked."""
@@ -139,6 +149,16 @@ class Baseline:
             return Path(os.path.relpath(os.path.realpath(file), os.path.realpath(self.file.parent))).as_posix()
         except ValueError:  # it is on another drive
             return Path(file).as_posix()
+
+
+def _defect(error: Exception) -> str:
+    place = ""
+    if isinstance(error, json.JSONDecodeError):
+        if marker := _CONFLICT.search(error.doc):
+            line = error.doc.count("\n", 0, marker.start()) + 1
+            return f"has a merge conflict at line {line}; take either side, and run `dsl check --write-baseline`"
+        place = f" (its JSON breaks at line {error.lineno})"
+    return f"is not a baseline{place}; mend it, or remove it and run `dsl check --write-baseline`"
 
 
 def _source_of(diagnostic: Diagnostic) -> str:

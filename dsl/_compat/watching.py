@@ -91,11 +91,14 @@ class Watch:
                     if frame.f_code.co_code[frame.f_lasti] in _RETURNS:  # the event comes for an exception too
                         returned(result)
 
-            before, in_threads = sys.getprofile(), threading.getprofile()
+            before: Any = sys.getprofile()
+            in_threads = threading.getprofile()
             threading.setprofile(on_event)
             sys.setprofile(on_event)
             try:
                 yield
             finally:
-                sys.setprofile(before)
+                sys.setprofile(before if callable(before) else None)
+                if hasattr(before, "enable"):  # cProfile's hook is in C, and only it can put that back
+                    before.enable()
                 threading.setprofile(in_threads)

@@ -2,6 +2,9 @@ import json
 
 import pytest
 
+from dsl._checker.report.diagnostics import Report
+from dsl._cli.baseline import Baseline
+from dsl._cli.errors import UsageError
 from tests.cli.support import BAD, GOOD, HEADER, TESTED, WARNED, dsl, function, write
 
 OLD = HEADER + function("old", "return jnp.dot(x, x)")
@@ -63,3 +66,27 @@ def test_a_file_that_is_no_baseline_is_refused_and_left_alone(tmp_path):
     result = dsl(write(tmp_path, {"a.py": BAD}), "check", "a.py", "--baseline=a.py", "--write-baseline")
 
     assert (result.status, "a.py is not a baseline" in result.err, (tmp_path / "a.py").read_text()) == (2, True, BAD)
+
+
+SAVED = '{"faults": [\r\n {"file": "a.py", "function": "f", "code": "shape", "source": "x @ x"}\r\n]}\r\n'
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(("verdict", "kept"), [("skipped", [("f", "shape")]), ("proved", [])])
+def test_an_entry_is_dropped_only_if_its_function_was_checked(tmp_path, encoding, verdict, kept):
+    write(tmp_path, {"a.py": "", "known.json": SAVED.encode(encoding)})
+    baseline = Baseline.read(tmp_path / "known.json", must_exist=True)
+    report = Report("f", str(tmp_path / "a.py"), 1, verdict, None)
+
+    baseline.judge(report, strict=False)
+    baseline.write([report], False, [tmp_path / "a.py"])
+
+    assert entries(tmp_path / "known.json") == kept
+
+
+@pytest.mark.parametrize(("line", "cause"), [("<<<<<<< HEAD", "merge conflict at line 3"), ("{}", "breaks at line 3")])
+def test_a_bad_merge_is_refused_with_its_line(tmp_path, line, cause):
+    write(tmp_path, {"known.json": SAVED.replace("]}", line + "\n]}")})
+
+    with pytest.raises(UsageError, match=cause):
+        Baseline.read(tmp_path / "known.json", must_exist=True)

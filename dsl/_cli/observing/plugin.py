@@ -96,7 +96,7 @@ class Plugin:
     def _row(self, report: Report, test: str | None) -> Row:
         has_terminal = self._config.pluginmanager.has_plugin("terminalreporter")
         colour = has_terminal and self._config.get_terminal_writer().hasmarkup
-        judged = self._baseline.judge(report, strict=False)
+        judged = self._baseline.afresh().judge(report, strict=False)  # a function has a report for each family
         place = f"{short_path(report.file)}:{report.line:06}"
         line = render_verdict(report, colour) + ": its error is in the baseline" * judged.is_accepted
         diagnostics = tuple(render_diagnostic(diagnostic, colour) for diagnostic in judged.news.diagnostics)
