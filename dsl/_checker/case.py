@@ -47,6 +47,8 @@ class Guess(NamedTuple):
     """If not, it is not the cause of a failure that goes away at other sizes."""
     label: str | None = None
     """The choice whose other options are other guesses. A fault that stays under all of them is not the guess's."""
+    opposite: str | None = None
+    """For the structure of a tree: the option that no code can take apart as it does this one."""
 
 
 class Extent(NamedTuple):

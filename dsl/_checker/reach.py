@@ -36,6 +36,8 @@ class Reach:
     """The globals that the code assigns to, each as a namespace and a name."""
     caches: list[Any] = dataclasses.field(default_factory=list)
     """The `functools.cache` wrappers."""
+    has_imports: bool = False
+    """Whether the code imports as it runs, and so reaches more than can be read."""
 
     @property
     def is_whole(self) -> bool:
@@ -85,7 +87,8 @@ def _parts_of(value: Any) -> Any:
     if isinstance(value, dict | list | set | tuple | collections.deque):
         return value
     if isinstance(value, CellType):
-        return [value.cell_contents]
+        with contextlib.suppress(ValueError):  # not assigned yet
+            return [value.cell_contents]
     if type(value).__module__ not in ("threading", "queue", "logging"):  # these have their own locks
         with contextlib.suppress(AttributeError):
             return object.__getattribute__(value, "__dict__")  # past a `__getattr__`, which may compute anything
@@ -105,6 +108,7 @@ def _read(function: FunctionType, reach: Reach) -> Iterator[Any]:
     written += [item for value in written if type(value) in (tuple, frozenset) for item in value]
     stored = (name for code in codes for name in stored_globals(code) if name in function.__globals__)
     reach.stored_globals += [(function.__globals__, name) for name in stored]
+    reach.has_imports |= any(step.kind == "IMPORT_NAME" for code in codes for step in steps_of(code))
     reach.codes += codes
     reach.names.update(names)
     reach.constants.update(abs(value) for value in written if type(value) is int)

@@ -12,7 +12,7 @@ from dsl._checker.plan.arrays import FREE_RANK
 from dsl._checker.report.diagnostics import Diagnostic, Indices, Verdict
 from dsl._checker.report.places import place_of
 from dsl._signatures.decorators import Decorators
-from typeclasses import DTypeError
+from typeclasses import DTypeError, TensorTypeError
 
 _MOST_STOPS = 6
 """Other options or guesses may get past what stops one case."""
@@ -108,9 +108,12 @@ def _under_every_guess(evidence: Evidence, findings: list[_Finding], decorators:
         return None
     others = [f.attempt for f in findings if f.attempt.case.choices.guessed]
     alike = [c for c, o in others if o.fault and fault.error.is_like(o.fault.error)]
-    varied = {label for other in alike for label in other.choices.guessed}
-    if any(guess.label not in varied for guess in case.guesses):
-        return None
+    for guess in case.guesses:
+        options = {other.choices.guessed[guess.label] for other in alike if guess.label in other.choices.guessed}
+        # Code that wants one structure, as `a, b, c = tree` does, fails alike on all others, and at all sizes.
+        is_of_sizes = fault.claim is not None or issubclass(fault.error.cls, TensorTypeError)
+        if not options or (guess.opposite and not (guess.opposite in options and is_of_sizes)):
+            return None
     sure = [Attempt(dataclasses.replace(c, guesses=[]), o) for c, o in evidence.cases[0]]
     finding = _at_its_rank(_judge(sure, decorators), [])
     return finding if finding.is_ is _Is.WRONG else None

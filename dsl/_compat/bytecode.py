@@ -36,6 +36,8 @@ _CHANGERS = frozenset(
     {"add", "append", "appendleft", "clear", "discard", "extend", "insert", "pop", "popitem", "popleft", "remove"}
     | {"reverse", "setattr", "setdefault", "sort", "update"}
 )
+_OF_AN_INDEX = ("constant", "BUILD_SLICE", "BUILD_TUPLE")
+_LOOKS = ("attribute", "unpack", "GET_ITER", "[]", "BINARY_SLICE", "@", "*", "/", "+", "-")
 _ENDS = ("drop", "store", "jump", "raise")
 
 
@@ -96,6 +98,22 @@ def dropped_call(code: CodeType, offset: int) -> str | None:
     first, *rest = itertools.dropwhile(lambda step: step.kind not in ("global", "local"), steps[start : end + 1])
     last = [first, *itertools.takewhile(lambda step: step.kind == "attribute", rest)][-1]
     return None if last.kind == "local" else str(last.argument)
+
+
+def looks_into(code: CodeType, name: str) -> bool:
+    """Whether code indexes a parameter, unpacks it, computes with it or reads an attribute, before it rebinds it."""
+    steps = list(itertools.takewhile(lambda step: step[:2] != ("store", name), steps_of(code)))
+    loads = (index for index, step in enumerate(steps) if step[:2] == ("local", name))
+    uses = (next((s.kind for s in steps[index + 1 :] if s.kind not in _OF_AN_INDEX), None) for index in loads)
+    return any(use in _LOOKS for use in uses)
+
+
+def stored_attributes(code: CodeType) -> Iterator[str]:
+    """What a method assigns to on its first parameter."""
+    receiver = "local", code.co_varnames[0] if code.co_argcount else None
+    for holder, store in itertools.pairwise(steps_of(code)):
+        if holder[:2] == receiver and dis.opname[code.co_code[store.offset]] == "STORE_ATTR":
+            yield store.argument
 
 
 def writes_outside(code: CodeType) -> bool:

@@ -18,6 +18,10 @@ def origin_of(tracer: Any) -> Origin | None:
     return Origin(parent.primitive, parent.params, parent.in_tracers) if parent and len(parent.outvars) == 1 else None
 
 
+def is_computed(tracer: Any) -> bool:
+    return getattr(tracer, "parent", None) is not None
+
+
 def constant_in(tracer: Any) -> Any:
     """The value of a tracer that only wraps a constant, or None."""
     value = tracer.get_const() if hasattr(tracer, "get_const") else None

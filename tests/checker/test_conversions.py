@@ -38,6 +38,7 @@ NOT_PROVED = {
     "a float that is nearly whole": lambda x, d: jnp.ones(max(int(d * 1.00000001), 1)),
     "a branch": lambda x, d: x.T if math.sqrt(d) > 1000 else 1,
     "a root that is not always real": lambda x, d: math.sqrt(1 - d / 1e6),
+    "one of several results": lambda x, d: math.log(divmod(float(d + 3), 500.0)[1]),
     "data": lambda x, d: float(x.sum()),
     "a constant that jit traces": lambda x, d: jax.jit(lambda: float(jnp.sqrt(2.0)))(),
     "a scalar that jit traces": lambda x, d: math.sqrt(d) * jax.jit(lambda s: math.sqrt(s))(2.0),

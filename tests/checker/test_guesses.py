@@ -2,13 +2,15 @@
 
 import abc
 import contextlib
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Generator
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from jaxtyping import Array, Float, PyTree
 
@@ -49,6 +51,7 @@ OUT_OF_SIGHT = SimpleNamespace(test=lambda value: value is None)
         is_pair,
         has_options,
         lambda value: OUT_OF_SIGHT.test(value),
+        lambda value: (lambda get: get() is None)(lambda: value),
         lambda value: value is None,
         lambda value: True if value is None else False,  # noqa: SIM210
         lambda value: [value].pop() is None,
@@ -173,6 +176,72 @@ def test_a_fault_that_stays_under_every_guess_is_refuted():
     assert [verdict(f) for f in (diagonal, rows, row_sums, by_key)] == ["refuted", "tested", "refuted", "tested"]
 
 
+def test_a_function_that_wants_another_structure_is_not_refuted():
+    def layers(tree: PyTree[Matrix], x: Vector) -> Vector:
+        return x + tree[0]["w"].sum(1)
+
+    def three(tree: PyTree[Vector]) -> Vector:
+        (a, b), c, d = tree
+        return a + b + c + d
+
+    x = np.ones(2)
+    assert layers([{"w": np.ones((2, 3))}], x).shape == three(((x, x), x, x)).shape == (2,)
+    assert {verdict(layers), verdict(three)} <= {"tested", "skipped"}
+
+
+def test_a_key_that_the_body_looks_into_may_be_no_random_key():
+    def scores(q: Matrix, key) -> Float[Array, "n k"]:
+        return q @ key.T
+
+    def noisy(x: Matrix, key) -> Matrix:
+        key = jax.random.split(key)
+        return x + jax.random.normal(key[0], x.shape[::-1])
+
+    assert (verdict(scores), verdict(noisy)) == ("skipped", "refuted")
+
+
+class Scaler:
+    def __init__(self, d: int):
+        self.mean, self.calls = None, 0
+
+    def fit(self, x):
+        self.mean, self.calls = x.mean(0), self.calls + 1
+
+    def centre(self, x: Matrix) -> Matrix:
+        return jnp.subtract(x, self.mean)
+
+    def wrong_once_fitted(self, x: Matrix) -> Matrix:
+        return x if self.mean is None else x.T
+
+    def double(self, x: Matrix) -> Matrix:
+        return 2 * x * (self.calls + 1)
+
+    def wrong(self, x: Matrix) -> Matrix:
+        return x.T
+
+
+def test_an_attribute_that_another_method_sets_is_a_guess():
+    methods = Scaler.centre, Scaler.wrong_once_fitted, Scaler.double, Scaler.wrong
+
+    assert [verdict(method) for method in methods] == ["skipped", "tested", "proved", "refuted"]
+    assert "the attributes of self are as `__init__` left them" in dsl.check(Scaler.double).covers["assumed"]
+
+
+def test_an_option_of_a_parameter_that_is_never_read_may_admit_more_sizes():
+    def head(x: Vector, rest: Float[Array, "n-5"] | None) -> Float[Array, "3"]:
+        return x[:3]
+
+    assert error_of(head).counterexample["n"] < 3
+
+
+def test_what_a_generator_returns_is_not_proved():
+    def sums(x: Matrix) -> Generator[Vector, None, Vector]:
+        yield x.sum(1)
+        return x.sum(0)
+
+    assert verdict(sums) != "proved"
+
+
 class Weights(NamedTuple):
     w: Float[Array, "classes features"]
     b: Float[Array, "classes"]
@@ -238,3 +307,15 @@ def test_a_cell_that_is_run_again_keeps_its_blind_spots():
         exec(compile(source, f"<cell {index}>", "exec"), names)
 
     assert [verdict(names["f"]) for names in cells] == ["tested", "tested"]
+
+
+def test_a_helper_that_is_imported_in_a_body_has_blind_spots_too(monkeypatch):
+    helpers = SimpleNamespace(is_large=lambda size: type(size) is int and size > 39_999)
+    monkeypatch.setitem(sys.modules, "late_helpers", helpers)
+
+    def f(x: Vector) -> Vector:
+        from late_helpers import is_large
+
+        return x[None] if is_large(x.shape[0]) else x
+
+    assert verdict(f) == "tested"

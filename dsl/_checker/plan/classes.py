@@ -9,11 +9,15 @@ from typing import Any
 import jax
 
 from dsl._checker.case import InitFailed
+from dsl._compat.bytecode import stored_attributes
+from dsl._compat.frames import library_of
 from dsl._compat.raising import needs_values
 from dsl._compat.symbolic import SizeAsNumber
 from dsl._core.records import assemble
+from dsl._signatures.owners import unwrap_member
 
 _STAND_INS = 6
+_CONSTRUCTORS = ("__init__", "__post_init__", "__setstate__")
 _MARKS_OF_ABSTRACT = ("_is_protocol", "__abstractvars__", "__abstractclassvars__")
 """The last two are Equinox's."""
 
@@ -41,6 +45,17 @@ def overriding_subclass(cls: type, names: Collection[str]) -> type | None:
     """A subclass that has its own version of a member with one of these names, or of `__call__`."""
     members = [name for name in ("__call__", *names) if name == "__call__" or not name.startswith("__")]
     return next((sub for sub in _family(cls)[1:] if any(n in vars(sub) and n in dir(cls) for n in members)), None)
+
+
+def later_stores(cls: type) -> dict[str, list[str]]:
+    """For each attribute that is set after construction, the methods that do so."""
+    found: dict[str, list[str]] = {}
+    members = (item for base in cls.__mro__ for item in vars(base).items() if item[0] not in _CONSTRUCTORS)
+    for method, function in ((name, unwrap_member(member)) for name, member in members):
+        if inspect.isfunction(function) and not library_of(function.__code__.co_filename):
+            for name in stored_attributes(function.__code__):
+                found.setdefault(name, []).append(method)
+    return found
 
 
 def _family(cls: type) -> list[type]:

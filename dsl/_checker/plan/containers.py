@@ -111,8 +111,8 @@ class ContainerPlanner(InstancePlanner):
 
     def _plan_pytree(self, leaf: Type, path: str, names: Namespace) -> Build:
         label = f"structure of {path}"
-        self.case.guesses.append(Guess(f"the structure of `{path}` is unknown", label=label))
-        structure = self.choose_guess(label, ("leaf", "list", "dict"), str)
+        self.case.guesses.append(Guess(f"the structure of `{path}` is unknown", label=label, opposite="dict"))
+        structure = self.choose_guess(label, ("leaf", "dict", "list"), str)
         if structure == "leaf":
             return self.plan(leaf, path, names)
         keys: Sequence[Any] = (0, 1) if structure == "list" else self._words() or ("first", "second")

@@ -5,7 +5,7 @@ import dataclasses
 import inspect
 import itertools
 import typing
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, TypeVar
 
 from dsl._checker.case import Build, CannotBuild, Guess, Inputs
@@ -18,9 +18,11 @@ from dsl._checker.plan.classes import (
     has_validator,
     instance_of,
     is_abstract,
+    later_stores,
     stand_ins,
 )
 from dsl._checker.plan.unknowns import built_once
+from dsl._compat.bytecode import looks_into
 from dsl._compat.symbolic import active_path
 from dsl._core.records import class_names, field_defaults, is_record_class
 from dsl._core.sizes import surely_equal
@@ -49,6 +51,8 @@ _OPTIONALS = "optional arguments of constructors"
 
 
 class InstancePlanner(CallablePlanner, abc.ABC):
+    _read: Collection[str] | None
+
     def __init__(self, picks: tuple[int, ...], ranks: Sequence[int], groups: bool, blanks: Blanks | None) -> None:
         super().__init__(picks, ranks)
         self._groups, self._blanks = groups, blanks
@@ -76,6 +80,7 @@ class InstancePlanner(CallablePlanner, abc.ABC):
         return lambda inputs: blank
 
     def _look_up(self, read: Callable[..., Found], *keys: Hashable) -> Found:
+        """`read` must leave the case alone, since only the first plan runs it."""
         known = self._blanks.lookups if self._blanks else {}
         if (key := (read.__name__, *keys)) not in known:
             known[key] = read(*keys)
@@ -107,6 +112,17 @@ class InstancePlanner(CallablePlanner, abc.ABC):
             return self._plan_fields(type_, path, names.enter(type_, path))
         finally:
             self._records.pop()
+
+    def _take_for_key(self, signature: Signature, name: str, path: str) -> None:
+        """Code that only hands a key on works alike for any kind of key."""
+        is_array = isinstance(signature.declared.types[name], ArrayType)
+        advice = f"`{path}` was taken for a random key; annotate it as PRNGKeyArray"
+        if is_array:
+            self.case.assumed.append(f"the array {path} is a random key")
+        if looks_into(signature.body.__code__, name):
+            self.case.guesses.append(Guess(advice, is_gap=not is_array))
+        elif not is_array:
+            self.case.gaps.append(advice)
 
     def _plan_protocol(self, type_: RecordType, path: str, names: Namespace) -> Build:
         members = read_fields(type_)
@@ -159,7 +175,7 @@ class InstancePlanner(CallablePlanner, abc.ABC):
         prefix = "" if type_.is_self else f"{path}."
         if not has_python_init(cls):
             return lambda inputs: construct(cls)
-        signature = self._look_up(self._read_init, cls)
+        signature = self._init_of(cls)
         _, *parameters = signature.python.parameters.values()
         signature = dataclasses.replace(signature, python=signature.python.replace(parameters=parameters))
         required = [p for p in parameters if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD]
@@ -198,7 +214,30 @@ class InstancePlanner(CallablePlanner, abc.ABC):
         self.case.gaps += [f"`{cls.__name__}.{name}` was checked only at its default" for name in at_default]
         choices.of_defaults.update(f"{cls.__name__}.{p.name}" for p in kept if p.default is not p.empty)
         stored = [name for name in alike if self._signature and name in self._signature.computed]
-        return lambda inputs: _storing(construct(cls, **{n: b(inputs) for n, b in builds.items()}), stored, inputs)
+        unset = self._plan_unset(cls, path)
+
+        def build(inputs: Inputs) -> Any:
+            instance = construct(cls, **{name: build(inputs) for name, build in builds.items()})
+            for name, blank in unset.items():
+                if inspect.getattr_static(instance, name, None) is None:
+                    object.__setattr__(instance, name, blank(inputs))
+            return _storing(instance, stored, inputs)
+
+        return build
+
+    def _plan_unset(self, cls: type, path: str) -> dict[str, Build]:
+        """Blanks for what `__init__` leaves to a method, such as `fit`, that the function does not call."""
+        stores, blanks = self._look_up(later_stores, cls), {}
+        runs = {*(self._read or ()), self._signature.body.__name__ if self._signature else ""}
+        self.case.assumed += [f"the attributes of {path} are as `__init__` left them"] if stores else []
+        for name, methods in stores.items():
+            if self._blanks is None or not runs.isdisjoint(methods):
+                continue
+            if self._blanks.offer(place := f"{path}.{name}", is_guess=True):
+                blanks[name] = self._plan_blank(place)
+            else:
+                self.case.guess(f"`{place}` was checked before `{methods[0]}` has set it; check a call")
+        return blanks
 
     def _parameters_to_plan(
         self, cls: type, init: Signature, names: Namespace
@@ -227,8 +266,8 @@ class InstancePlanner(CallablePlanner, abc.ABC):
         ints = {name for scope in (init.declared, *configs) for name in scope.int_entries}
         return [name for name in self._signature.declared.names if name in ints] if self._signature else []
 
-    def _read_init(self, cls: type) -> Signature:
-        return read_signature(inspect.unwrap(cls.__init__), local_names=class_names(cls))  # type: ignore[misc]
+    def _init_of(self, cls: type) -> Signature:
+        return self._look_up(_read_init, cls)
 
     def _fields_suffice(self, type_: RecordType, path: str, names: Namespace) -> bool:
         """Whether every field can be built from its annotation with no guess."""
@@ -251,6 +290,10 @@ class InstancePlanner(CallablePlanner, abc.ABC):
             except (CannotBuild, KeyError):  # a subclass may have dtype variables of its own
                 answers[question] = False
         return answers[question]
+
+
+def _read_init(cls: type) -> Signature:
+    return read_signature(inspect.unwrap(cls.__init__), local_names=class_names(cls))  # type: ignore[misc]
 
 
 def _storing(instance: Any, names: list[str], inputs: Inputs) -> Any:

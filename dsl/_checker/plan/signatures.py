@@ -6,7 +6,7 @@ import itertools
 import re
 import types
 import typing
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from types import CodeType
 from typing import Any
 
@@ -35,6 +35,7 @@ from dsl._signatures.attributes import has_annotated_state
 from dsl._signatures.decorators import decorators_of
 from dsl._signatures.namespace import Namespace
 from dsl._signatures.reading import Declared, deep_parts, holds_arrays, is_static, read_record, read_type
+from dsl._signatures.shapes import Axis
 from dsl._signatures.signature import RESULT, Signature
 from dsl._signatures.types import (
     DTYPE,
@@ -132,7 +133,9 @@ class Planner(FrameworkPlanner, ContainerPlanner):
                 type_ = RecordType(owner.cls, is_self=True)
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD) and not holds_arrays(type_):
                 if any(step[:2] == ("local", name) for step in steps_of(signature.body.__code__)):
-                    self.case.gaps.append(f"it was checked with nothing in `{prefix}{name}`")
+                    advice = f"it was checked with nothing in `{prefix}{name}`"
+                    is_of_parts = prefix and parameter.kind is parameter.VAR_POSITIONAL  # as in `Sequential(*layers)`
+                    (self.case.guess if is_of_parts else self.case.gaps.append)(advice)
                 continue
             if parameter.default is None and holds_arrays(type_) and not isinstance(type_, UnionType):
                 type_ = UnionType((type_, NONE))
@@ -141,10 +144,7 @@ class Planner(FrameworkPlanner, ContainerPlanner):
                 self._blanks.offer(path, is_guess=not isinstance(type_, ScalarType | ChoiceType))
             with self._disregarding(signature, type_) if is_idle else contextlib.nullcontext():
                 if is_key(signature, name):
-                    if isinstance(type_, ArrayType):
-                        self.case.assumed.append(f"the array {path} is a random key")
-                    else:
-                        self.case.gaps.append(f"`{path}` was taken for a random key; annotate it as PRNGKeyArray")
+                    self._take_for_key(signature, name, path)
                     type_ = _KEY
                 builds[name] = self._plan_entry(signature.declared, name, type_, path, names, parameter.default)
         self._assume(signature.declared, names)
@@ -152,16 +152,17 @@ class Planner(FrameworkPlanner, ContainerPlanner):
 
     @contextlib.contextmanager
     def _disregarding(self, signature: Signature, type_: Type) -> Iterator[None]:
-        """No guess matters about a parameter that the body never reads. Its options do if they bind the result's."""
+        """No guess matters about a parameter that the body never reads. Its options do if they bind other sizes."""
         case, first_choice, has_free_rank = self.case, len(self.counts), self.case.loose.has_free_rank
         before = [(listed, len(listed)) for listed in (case.guesses, case.gaps, case.assumed)]
         yield
         for listed, count in before:
             del listed[count:]
         case.loose.has_free_rank = has_free_rank
-        binds_result = not _names_in(type_).isdisjoint(_names_in(signature.declared.types[RESULT]))
+        binds = not _names_in(type_).isdisjoint(_names_in(signature.declared.types[RESULT]))
+        binds |= any(isinstance(axis.size, tuple) for axis in _axes_in([type_]))  # `n-5` rules out sizes
         for position, label in list(enumerate(self.picked))[first_choice:]:
-            if label not in case.choices.minor and (label in case.choices.fallbacks or not binds_result):
+            if label not in case.choices.minor and (label in case.choices.fallbacks or not binds):
                 self.counts[position] = 1
                 del case.choices.taken[label]
 
@@ -336,11 +337,14 @@ def _never_reads(signature: Signature, name: str) -> bool:
 
 def _exponents(signature: Signature) -> set[str]:
     """The dimensions in an exponent, as in `k**d`. At the usual sizes, the body would fill the memory."""
-    arrays = (part for part in deep_parts(signature.declared.types.values()) if isinstance(part, ArrayType))
-    sizes: list[Any] = [axis.size for array in arrays for axis in array.axes]
+    sizes: list[Any] = [axis.size for axis in _axes_in(signature.declared.types.values())]
     for size in sizes:  # grows as it is read
         sizes += size[1:] if isinstance(size, tuple) else ()
     return {name for size in sizes if isinstance(size, tuple) and size[0] == "**" for name in names_in(size[2])}
+
+
+def _axes_in(types_: Iterable[Type]) -> Iterator[Axis]:
+    return (axis for part in deep_parts(types_) if isinstance(part, ArrayType) for axis in part.axes)
 
 
 def _names_in(type_: Type) -> set[str]:

@@ -8,7 +8,7 @@ import functools
 import itertools
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
 import jax
@@ -44,6 +44,7 @@ class Watch:
         self._spots: dict[tuple[int, int], set[Spot]] = {}
         """By the identity of their code, and their position."""
         self._met: set[Spot] = set()
+        self.started: dict[int, CodeType] = {}
         self.assumed: list[str] = []
         self.cache_key: object = None
         """New whenever spots are added, since a trace from JAX's caches runs no code."""
@@ -57,11 +58,17 @@ class Watch:
         self.cache_key = object() if new else self.cache_key
         return bool(new)
 
-    def listening(self, home: str, *, at_spots: bool, for_blanks: bool) -> contextlib.AbstractContextManager[None]:
-        """A blank may be passed to code that no reading finds, such as a helper that is imported inside a body."""
+    def listening(
+        self, home: str, *, at_spots: bool, for_blanks: bool, notes_starts: bool
+    ) -> contextlib.AbstractContextManager[None]:
+        """The last two follow code that no reading finds, such as a helper that is imported inside a body."""
 
-        def has_tests(code: CodeType) -> bool:
-            return is_unknown(code.co_filename, home) and bool(_tests_of_blanks(code))
+        def adopts(code: CodeType) -> bool:
+            if not is_unknown(code.co_filename, home) or _is_in_an_import():
+                return False
+            if notes_starts:
+                self.started[id(code)] = code
+            return for_blanks and bool(_tests_of_blanks(code))
 
         def hear(frame: FrameType, position: int) -> None:
             if for_blanks and position in _tests_of_blanks(frame.f_code):
@@ -69,7 +76,7 @@ class Watch:
             if at_spots:
                 self._hear(frame, position)
 
-        return stepping(self._codes.values() if at_spots else (), hear, has_tests if for_blanks else None)
+        return stepping(self._codes.values() if at_spots else (), hear, adopts if for_blanks or notes_starts else None)
 
     def first_met(self, spots: Iterable[Spot]) -> tuple[str, Site] | None:
         spot = next((spot for spot in spots if spot in self._met), None)
@@ -83,6 +90,16 @@ class Watch:
                 self._met.add(spot)
             elif (assumption := f"{init} builds the same from concrete arrays as from traced ones") not in self.assumed:
                 self.assumed.append(assumption)
+
+
+def _is_in_an_import() -> bool:
+    """Whether the trace in progress has started one. It gets no argument of ours, and may run a great deal of code."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_globals.get("__name__") != "dsl._checker.trace.tracing":
+        if frame.f_code.co_name == "<module>":
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _asks_about_tracing(spot: Spot) -> bool:
@@ -134,6 +151,8 @@ def _notice_blank(frame: FrameType, position: int) -> None:
     asked = [first_argument(frame, position)] if kind == "global" else operands(frame, position, 1 + (kind == "is"))
     if any(value is UNKNOWN for value in asked):  # it may be anything that the frame can reach
         asked = [value for value, _ in contents(frame.f_locals.values())]
+        cells = (cell for value in asked if type(value) is FunctionType for cell in value.__closure__ or ())
+        asked += [value for value, _ in contents(cells)]
     for blank in (value for value in asked if type(value) is Blank):
         use(blank)
 

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import inspect
 import itertools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import jax
@@ -74,9 +74,13 @@ def call_checked(
 
 
 def _drain(signature: Signature, binder: Binder, generator: Any) -> list[Any]:
+    def relayed() -> Iterator[Any]:
+        if (yield from generator) is not None:
+            binder.unchecked.append("what it returns after its last item is not checked")
+
     with contextlib.closing(generator):
         items = []
-        for item in itertools.islice(generator, _MOST_ITEMS):
+        for item in itertools.islice(relayed(), _MOST_ITEMS):
             own = signature.check_item(binder, item)
             hold_to_bounds(signature.name, own, None)
             binder.unchecked = own.unchecked

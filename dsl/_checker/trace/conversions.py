@@ -23,7 +23,7 @@ from dsl._compat.frames import Owner, owner_of, traceback_entries
 from dsl._compat.ratios import ratio_of
 from dsl._compat.shadowing import shadowing
 from dsl._compat.symbolic import active_path
-from dsl._compat.tracers import constant_in, current_trace, origin_of, trace_of
+from dsl._compat.tracers import constant_in, current_trace, is_computed, origin_of, trace_of
 from dsl._core.sizes import is_symbolic
 
 _OF_POSITIVES = {"sqrt": (0,), "log": (0, 1), "log2": (0, 1), "log10": (0, 1), "log1p": (0, -1)}
@@ -173,7 +173,7 @@ def _is_positive(tracer: Any) -> bool:
     """Whether a scalar is sure to be. A plain float is: a proof assumes that operators accept its value."""
     origin, path = origin_of(tracer), active_path()
     if origin is None:
-        return (constant := constant_in(tracer)) is None or bool(constant > 0)
+        return not is_computed(tracer) and ((constant := constant_in(tracer)) is None or bool(constant > 0))
     match origin.primitive.name:
         case "dim_as_value":
             return path is not None and path.proves(origin.params["dim"] - 1, ">=")

@@ -10,7 +10,7 @@ import jax
 from dsl._checker.case import Case, InitFailed
 from dsl._checker.outcome import Error, Kind
 from dsl._checker.plan.arrays import LENGTH, ON_THE_HOST
-from dsl._checker.plan.frameworks.errors import kind_of
+from dsl._checker.plan.frameworks.errors import kind_of, unprepared
 from dsl._checker.report.wording import PROMISE, word_exception
 from dsl._compat import raising
 from dsl._compat.axes import unbound_axis
@@ -39,6 +39,8 @@ def read_error(
         kind = Kind.UNTRACEABLE if needs_values else _kind(signature, case, exception, entries)
 
     code, message, notes = word_exception(exception, sites[-1:], needs_values, kind is Kind.OTHER)
+    if kind is Kind.FAULT and (advice := unprepared([entry.tb_frame for entry in entries])):
+        kind, message = Kind.UNTRACEABLE, f"{advice} ({message})"
     asserted = assertion_at(*_site(entries[-1])) if kind is Kind.ASSERTED else []
     asserts_shapes = any(step.kind == "attribute" and step.argument in ("shape", "ndim") for step in asserted)
     if kind in (Kind.ASSERTED, Kind.REFUSED) or isinstance(exception, AssertionError):

@@ -203,7 +203,7 @@ class _Explorer:
                 return result, None
             codes, result.calls_jax = user_codes(result.jaxpr)
             given_floats = codes_given_numbers(result.jaxpr) if has_floats else () if path.has_floats else None
-            spots = self._spots((*subject.reach.codes, *codes), given_floats)
+            spots = self._spots((*subject.reach.codes, *codes, *subject.watch.started.values()), given_floats)
             met = subject.watch.first_met(spots)
             if met or path.gap or not subject.seeks_proof or not self._watch(spots):
                 return result, met

@@ -86,9 +86,11 @@ def _trace(
     watched = watching(path) if path or active_path() else contextlib.nullcontext()
     # What passed only with stand-ins for conversions must not be served to a trace at concrete sizes.
     key = (len(subject.conversions.modules), subject.watch.cache_key) if path else object() if is_whole else 1
-    for_blanks = case.has_blanks and bool(path or is_whole) and not observer
     listening = subject.watch.listening(
-        subject.code.co_filename, at_spots=bool(path) and not observer, for_blanks=for_blanks
+        subject.code.co_filename,
+        at_spots=bool(path) and not observer,
+        for_blanks=case.has_blanks and bool(path or is_whole) and not observer,
+        notes_starts=bool(path) and subject.reach.has_imports and subject.seeks_proof and not observer,
     )
     subject.traces += 1
     with checking(key), watched, deadline(), memory_limit(), emptying(subject.reach.caches), listening:
@@ -190,6 +192,8 @@ def _compare_reshapes(subject: Subject, case: Case, result: Trace, path: Symboli
             subject.equations += 1
             if equation.primitive.name == "custom_lin" and path:  # JAX raises only when it comes to run this
                 path.give_up("a `custom_vjp` function is differentiated in forward mode, which it has no rule for")
+            if case.axes and path and (equation.params.get("perm") or equation.params.get("axis_index_groups")):
+                path.give_up("a collective lists the positions of its axis, which fit only one size of it")
             if equation.primitive.name == "name" and equation.params["name"].startswith(ASSUMED):
                 result.assumed.append(equation.params["name"].removeprefix(ASSUMED))
             if equation.primitive.name == "reshape" and not result.error:

@@ -107,6 +107,41 @@ def test_a_training_step_gets_an_optimiser_for_its_model():
     assert refuted_at(step) == "return x.sum(0)"
 
 
+class Decoder(nnx.Module):
+    def __init__(self, d: int, rngs: nnx.Rngs):
+        self.attention = nnx.MultiHeadAttention(1, d, rngs=rngs)
+
+    def __call__(self, x: Float[Array, "b 1 d"]) -> Float[Array, "b 1 d"]:
+        return self.attention(x, decode=True)
+
+
+def test_an_object_that_a_caller_prepares_otherwise_is_no_counterexample():
+    def trains_nothing(model: Table, optimizer: nnx.Optimizer, x: Rows) -> Rows:
+        optimizer.update(model, nnx.State({}))  # as for `wrt=nnx.Nothing()`
+        return x
+
+    def of_bound(model: Totals, x: Rows) -> Rows:
+        model.put_variable("cache", "last", x)
+        return x
+
+    def chained(layers: nnx.Sequential, x: Rows) -> Float[Array, "b"]:
+        return layers(x)
+
+    assert {verdict(f) for f in (trains_nothing, of_bound, chained, Decoder.__call__, Cached.read)} == {"skipped"}
+
+
+def test_a_layer_of_the_framework_is_a_guess_in_every_plan():
+    def f(x: Rows, unused, layer: nnx.Linear) -> Rows:
+        return x * layer.bias.sum()
+
+    assert "default options" in dsl.check(f).reason
+
+
+class Cached(nn.Module):
+    def read(self, x: Rows) -> Rows:
+        return jnp.add(x, self.get_variable("cache", "last"))
+
+
 class Coder(nn.Module):
     d: int
     z: int

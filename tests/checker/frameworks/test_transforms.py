@@ -19,6 +19,7 @@ COLLECTIVES = [
     ("refuted", lambda x: lax.all_gather(x, "i")),
     ("tested", lambda x: lax.all_to_all(x, "i", 0, 0)),  # only if the axis has the size `n`
     ("tested", lambda x: lax.ppermute(x, "i", [(i, i) for i in range(lax.axis_size("i"))])),
+    ("tested", lambda x: lax.ppermute(x, "i", [(0, 1), (1, 0)])),  # only if the axis has the size 2
     ("tested", jax.vmap(lambda row: lax.pmean(row, "bacth"), axis_name="batch")),
 ]
 

@@ -1,5 +1,6 @@
 """Telling a framework's classes without importing it."""
 
+import functools
 import sys
 from typing import Any
 
@@ -18,3 +19,9 @@ def derives_from(cls: Any, name: str) -> bool:
 def is_of_framework(cls: type) -> bool:
     """Whether a class is the framework's own, such as `eqx.nn.Linear`."""
     return cls.__module__.partition(".")[0] in ("equinox", "flax")
+
+
+@functools.cache
+def gradient_descent() -> Any:
+    """What the optimisers that the checker makes up are known by. Flax imports Optax."""
+    return loaded("optax.sgd")(0.1)

@@ -3,14 +3,13 @@
 import abc
 import dataclasses
 import functools
-from collections.abc import Collection
 from typing import Any
 
-from dsl._checker.case import Build, CannotBuild, Inputs
+from dsl._checker.case import Build, CannotBuild, Guess, Inputs
 from dsl._checker.plan.arrays import NO_DEFAULT
 from dsl._checker.plan.classes import construct
 from dsl._checker.plan.frameworks import linen
-from dsl._checker.plan.frameworks.loaded import derives_from, is_of_framework, loaded
+from dsl._checker.plan.frameworks.loaded import derives_from, gradient_descent, is_of_framework, loaded
 from dsl._checker.plan.instances import InstancePlanner
 from dsl._checker.plan.unknowns import once
 from dsl._signatures.namespace import Namespace, field_path
@@ -21,11 +20,10 @@ from dsl._signatures.types import INT, ChoiceType, OtherType, RecordType, Type, 
 _EQUINOX, _NNX = "equinox.Module", "flax.nnx.Module"
 _RNGS, _OPTIMIZER, _STATE = "flax.nnx.Rngs", "flax.nnx.Optimizer", "equinox.nn.State"
 _OF_MODES = frozenset({"Dropout", "BatchNorm", "dropout_rate", "deterministic", "use_running_average"})
+_READ_VARIABLES = frozenset({"get_variable", "variables"})
 
 
 class FrameworkPlanner(InstancePlanner, abc.ABC):
-    _read: Collection[str] | None
-
     @functools.cached_property
     def _modules(self) -> list[Build]:
         """The modules among the arguments. A state and an optimiser are made from them, whichever comes first."""
@@ -53,15 +51,15 @@ class FrameworkPlanner(InstancePlanner, abc.ABC):
             self._modules.append(build := once(build))
         return build
 
-    def _read_init(self, cls: type) -> Signature:
-        signature = super()._read_init(cls)
+    def _init_of(self, cls: type) -> Signature:
+        signature = super()._init_of(cls)
         types, parameters = dict(signature.declared.types), dict(signature.python.parameters)
         if derives_from(cls, _NNX) and types.get("rngs") == OtherType(Any):
             types["rngs"], parameters["rngs"] = OtherType(loaded(_RNGS)), parameters["rngs"].replace(annotation=_RNGS)
         for name in ("num_embeddings", "embedding_size", "key") if cls is loaded("equinox.nn.Embedding") else ():
             parameters[name] = parameters[name].replace(default=NO_DEFAULT)  # None is for a given `weight`
         if is_of_framework(cls):
-            self.case.gaps.append(f"only a {cls.__name__} with the default options was checked; check a call")
+            self.case.guess(f"only a {cls.__name__} with the default options was checked; check a call")
             parameters = {name: p for name, p in parameters.items() if p.default is NO_DEFAULT}
         for name in parameters if is_of_framework(cls) else ():
             if (usual := _usual_type(name, types[name])) != types[name]:
@@ -88,8 +86,7 @@ class FrameworkPlanner(InstancePlanner, abc.ABC):
         modules = [module for build in self._modules if derives_from(type(module := build(inputs)), _NNX)]
         if len(modules) != 1:
             raise ValueError("an optimiser can be made only for a function of one module; check a call")
-        # Flax imports Optax.
-        return loaded(_OPTIMIZER)(modules[0], loaded("optax.sgd")(0.1), wrt=loaded("flax.nnx.Param"))
+        return loaded(_OPTIMIZER)(modules[0], gradient_descent(), wrt=loaded("flax.nnx.Param"))
 
     def _plan_linen(self, type_: RecordType, path: str, outer: Namespace) -> Build:
         """Its fields are settings and not weights, so an int with no default is a size, like one for an `__init__`."""
@@ -112,6 +109,9 @@ class FrameworkPlanner(InstancePlanner, abc.ABC):
         if resolved := {size for size in map(names.resolve, sizes) if isinstance(size, str)}:
             self.case.loose.of_init = resolved | (self.case.loose.of_init or set())
             self.case.loose.init_ints |= resolved - set(names.links.values())
+        if not _READ_VARIABLES.isdisjoint(self._read or ()):
+            advice = f"`{path}` reads variables that another method may make; check a call of `apply`"
+            self.case.guesses.append(Guess(advice, is_gap=False, has_sizes=False))
         if type_.is_self:
             self.case.loose.of_result.update(sizes)
             self.case.assumed.append("its variables are those that `init` makes for the same arguments")
