@@ -27,6 +27,7 @@ class Inputs:
     numbers: dict[str, Any]
     """A value for each plain `int` and `float`."""
     validates: bool = False
+    alternates: bool = False
     untyped: list[Any] | None = None
     """This trace's own copies of a call's untyped values, once they are made."""
     built: dict[Any, Any] = dataclasses.field(default_factory=dict)
@@ -209,6 +210,8 @@ class Case:
     axes: tuple[Hashable, ...] = ()
     """The named axes that its caller maps."""
     validates: bool = False
+    alternates: bool = False
+    """Whether its NumPy arrays have two values in turn, and not one."""
     is_bare: bool = False
     """Whether the function runs without the decorators that may change its signature."""
 

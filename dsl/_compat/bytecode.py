@@ -109,11 +109,16 @@ def looks_into(code: CodeType, name: str) -> bool:
 
 
 def stored_attributes(code: CodeType) -> Iterator[str]:
-    """What a method assigns to on its first parameter."""
-    receiver = "local", code.co_varnames[0] if code.co_argcount else None
-    for holder, store in itertools.pairwise(steps_of(code)):
-        if holder[:2] == receiver and dis.opname[code.co_code[store.offset]] == "STORE_ATTR":
-            yield store.argument
+    """The attributes of its first parameter that a method assigns to or fills, as in `self.items.append(x)`."""
+    receiver, steps = ("local", code.co_varnames[0] if code.co_argcount else None), steps_of(code)
+    for index in (index for index, step in enumerate(steps, 1) if step[:2] == receiver):
+        member, *after = steps[index : index + 3]
+        names = [dis.opname[code.co_code[step.offset]] for step in (member, *after)]
+        is_filled = "STORE_SUBSCR" in names[2:] or any(
+            s.kind == "attribute" and s.argument in _CHANGERS for s in after[:1]
+        )
+        if names[0] == "STORE_ATTR" or (member.kind == "attribute" and is_filled):
+            yield member.argument
 
 
 def writes_outside(code: CodeType) -> bool:

@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import dataclasses
 import sys
 from collections.abc import Callable, Generator
 from types import SimpleNamespace
@@ -12,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
 import dsl
 from tests.checker.support import error_of, verdict
@@ -225,6 +226,58 @@ def test_an_attribute_that_another_method_sets_is_a_guess():
 
     assert [verdict(method) for method in methods] == ["skipped", "tested", "proved", "refuted"]
     assert "the attributes of self are as `__init__` left them" in dsl.check(Scaler.double).covers["assumed"]
+
+
+def test_a_list_that_another_method_fills_is_a_guess():
+    class Buffer:
+        items = []  # noqa: RUF012
+
+        def add(self, x):
+            self.items.append(x)
+
+        def stacked(self) -> Matrix:
+            return jnp.stack(self.items)
+
+    assert "`add`" in dsl.check(Buffer.stacked).reason
+
+
+def test_a_field_is_read_by_post_init_under_another_name():
+    @dataclasses.dataclass
+    class Sums:
+        table: Matrix
+        by_column: bool = False
+        sums: Vector = dataclasses.field(init=False)
+
+        def __post_init__(self):
+            self.sums = self.table.sum(0 if self.by_column else 1)
+
+    assert verdict(Sums.__post_init__) == "refuted"
+
+
+def test_the_data_in_a_numpy_array_is_a_guess():
+    def one_hot(labels: Int[np.ndarray, "n"]) -> Float[np.ndarray, "n 3"]:
+        return np.eye(labels.max() + 1)[labels]
+
+    def row_sums(x: Float[np.ndarray, "n m"]) -> Float[np.ndarray, "n"]:
+        return np.einsum("nm->m", x)
+
+    assert one_hot(np.arange(3)).shape == (3, 3)
+    assert (verdict(one_hot), verdict(row_sums)) == ("skipped", "refuted")
+
+
+def test_an_unnamed_axis_may_be_one_that_is_unpacked():
+    def total(pair: Float[Array, "_ n"]) -> Vector:
+        first, second = pair
+        return first + second
+
+    assert verdict(total) != "refuted"
+
+
+def test_a_callback_is_an_assumption():
+    def f(x: Vector) -> Vector:
+        return jax.pure_callback(np.atleast_2d, jax.ShapeDtypeStruct(x.shape, x.dtype), x)
+
+    assert dsl.check(f).covers["assumed"] == ["its callbacks run, and return what they declare"]
 
 
 def test_an_option_of_a_parameter_that_is_never_read_may_admit_more_sizes():

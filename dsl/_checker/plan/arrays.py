@@ -187,6 +187,8 @@ def on_the_host(build: Build) -> Build:
         array = build(inputs)
         if active_path() is not None or not isinstance(array.dtype, np.dtype):
             return array
+        if inputs.alternates and array.size <= _MOST_WRITABLE:
+            return np.resize(np.array([1, 0] if array.dtype.kind in "iu" else [0, 2], array.dtype), array.shape)
         element = np.full((), array.dtype.kind not in "iu", array.dtype)
         whole = np.broadcast_to(element, array.shape)  # it takes no memory, but cannot be written to
         return whole.copy() if whole.size <= _MOST_WRITABLE else whole

@@ -1,5 +1,7 @@
 """What the checker needs to know of a class in order to make an instance."""
 
+import collections
+import contextlib
 import dataclasses
 import inspect
 import typing
@@ -56,6 +58,16 @@ def later_stores(cls: type) -> dict[str, list[str]]:
             for name in stored_attributes(function.__code__):
                 found.setdefault(name, []).append(method)
     return found
+
+
+def filling_in(instance: Any, attributes: dict[str, Any]) -> Any:
+    """Set those of some attributes that are missing, None or empty."""
+    for name, value in attributes.items():
+        held = inspect.getattr_static(instance, name, None)
+        if held is None or (type(held) in (list, dict, set, collections.deque) and not held):
+            with contextlib.suppress(AttributeError):  # its class has slots
+                object.__setattr__(instance, name, value)
+    return instance
 
 
 def _family(cls: type) -> list[type]:

@@ -14,6 +14,7 @@ from dsl._checker.plan.blanks import Blanks
 from dsl._checker.plan.callables import CallablePlanner
 from dsl._checker.plan.classes import (
     construct,
+    filling_in,
     has_python_init,
     has_validator,
     instance_of,
@@ -174,7 +175,7 @@ class InstancePlanner(CallablePlanner, abc.ABC):
     def _plan_by_init(self, cls: type, type_: RecordType, path: str) -> Build:
         prefix = "" if type_.is_self else f"{path}."
         if not has_python_init(cls):
-            return lambda inputs: construct(cls)
+            return self._before_its_methods(cls, path, lambda inputs: construct(cls))
         signature = self._init_of(cls)
         _, *parameters = signature.python.parameters.values()
         signature = dataclasses.replace(signature, python=signature.python.replace(parameters=parameters))
@@ -214,19 +215,14 @@ class InstancePlanner(CallablePlanner, abc.ABC):
         self.case.gaps += [f"`{cls.__name__}.{name}` was checked only at its default" for name in at_default]
         choices.of_defaults.update(f"{cls.__name__}.{p.name}" for p in kept if p.default is not p.empty)
         stored = [name for name in alike if self._signature and name in self._signature.computed]
-        unset = self._plan_unset(cls, path)
+        return self._before_its_methods(
+            cls,
+            path,
+            lambda inputs: _storing(construct(cls, **{n: b(inputs) for n, b in builds.items()}), stored, inputs),
+        )
 
-        def build(inputs: Inputs) -> Any:
-            instance = construct(cls, **{name: build(inputs) for name, build in builds.items()})
-            for name, blank in unset.items():
-                if inspect.getattr_static(instance, name, None) is None:
-                    object.__setattr__(instance, name, blank(inputs))
-            return _storing(instance, stored, inputs)
-
-        return build
-
-    def _plan_unset(self, cls: type, path: str) -> dict[str, Build]:
-        """Blanks for what `__init__` leaves to a method, such as `fit`, that the function does not call."""
+    def _before_its_methods(self, cls: type, path: str, build: Build) -> Build:
+        """Blanks stand for what `__init__` leaves to a method, such as `fit`, that the function does not call."""
         stores, blanks = self._look_up(later_stores, cls), {}
         runs = {*(self._read or ()), self._signature.body.__name__ if self._signature else ""}
         self.case.assumed += [f"the attributes of {path} are as `__init__` left them"] if stores else []
@@ -237,7 +233,7 @@ class InstancePlanner(CallablePlanner, abc.ABC):
                 blanks[name] = self._plan_blank(place)
             else:
                 self.case.guess(f"`{place}` was checked before `{methods[0]}` has set it; check a call")
-        return blanks
+        return lambda inputs: filling_in(build(inputs), {name: blank(inputs) for name, blank in blanks.items()})
 
     def _parameters_to_plan(
         self, cls: type, init: Signature, names: Namespace

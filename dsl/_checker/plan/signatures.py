@@ -332,7 +332,9 @@ def _never_reads(signature: Signature, name: str) -> bool:
     code, decorators = signature.body.__code__, decorators_of(signature.function)
     sees_all = "__class__" in code.co_freevars or not {"locals", "vars", "eval"}.isdisjoint(code.co_names)
     is_wrapped = decorators.bare is not signature.body or not decorators.only_check
-    return not (sees_all or is_wrapped or any(step[:2] == ("local", name) for step in steps_of(code)))
+    # The body has other names for a field in a `__post_init__`, and may have for a parameter of an overload.
+    is_renamed = name not in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    return not (sees_all or is_wrapped or is_renamed or any(step[:2] == ("local", name) for step in steps_of(code)))
 
 
 def _exponents(signature: Signature) -> set[str]:

@@ -16,6 +16,7 @@ from dsl._compat import raising
 from dsl._compat.axes import unbound_axis
 from dsl._compat.bytecode import assertion_at, kind_at, steps_from
 from dsl._compat.frames import Owner, Site, is_own, is_unknown, owner_of, traceback_entries
+from dsl._compat.symbolic import active_path
 from dsl._signatures.signature import Signature
 from typeclasses import TensorTypeError
 
@@ -74,6 +75,9 @@ def _kind(signature: Signature, case: Case, exception: BaseException, entries: l
         is_of_shape = isinstance(exception, IndexError) and "shape" in last.tb_frame.f_code.co_names and not has_lists
         is_of_rank = isinstance(exception, ValueError) and (step == "unpack" or raiser is Owner.JAX)
         return Kind.FAULT if is_of_shape or is_of_rank else Kind.OTHER
+    steps = [kind_at(*_site(entry)) for entry in entries if _owner(entry) is Owner.USER]
+    if raiser is Owner.JAX and type(exception) is ValueError and active_path() and steps[-1:] == ["unpack"]:
+        return Kind.OTHER  # JAX refuses `a, b = x` for a symbolic length, whether or not it is 2
     if raiser is not Owner.USER:
         return Kind.FAULT if isinstance(exception, (*_OF_ARRAYS, ArithmeticError)) else Kind.OTHER
     own = [entry for entry in entries if entry.tb_frame.f_code in signature.codes]

@@ -14,6 +14,7 @@ from dsl._checker.case import Case, Sizes
 from dsl._checker.ir.sizing import Sizing
 from dsl._checker.ir.sources import codes_given_numbers, user_codes
 from dsl._checker.outcome import Error, Failure, Kind, Outcome, Proved
+from dsl._checker.plan.arrays import ON_THE_HOST
 from dsl._checker.report.places import place_of
 from dsl._checker.trace.blind_spots import Spot, blind_spots, identity_tests
 from dsl._checker.trace.path import SymbolicPath, TooManyBranches
@@ -280,6 +281,11 @@ class _Explorer:
         error = failure.error
         if any(error.is_like(earlier.error) for earlier in self._outcome.failures):
             return
+        if error.kind in (Kind.FAULT, Kind.OTHER) and self._rests_on_data(failure):
+            message = f"it depends on the data in a NumPy array; check its calls with `jaxtyped` ({error.message})"
+            failure = failure._replace(
+                error=(error := dataclasses.replace(error, kind=Kind.UNTRACEABLE, message=message))
+            )
         is_unexplained = failure.claim is None and (not failure.branches or bool(self._case.loose.owners))
         is_of_sizes = error.kind not in (Kind.UNTRACEABLE, Kind.EXCLUDED) and not failure.is_of_overloads(self._case)
         if is_unexplained and is_of_sizes:
@@ -290,6 +296,13 @@ class _Explorer:
             named = {int(number) + step for number in re.findall(r"\d+", error.message) for step in (0, 1)}
             failure = failure._replace(claim=find_claim(self._case, failure.sizes, fails, named))
         self._outcome.failures.append(failure)
+
+    def _rests_on_data(self, failure: Failure) -> bool:
+        """Whether other values in the NumPy arrays change a failure, as they do the shape of `np.unique(x)`."""
+        if failure.symbolic or ON_THE_HOST not in self._case.choices.taken.values():
+            return False
+        other = trace(self._subject, dataclasses.replace(self._case, alternates=True), failure.sizes).error
+        return other is None or other.message != failure.error.message
 
     def _give_up(self, reason: str, site: Site | None = None) -> None:
         self._outcome.gap = self._outcome.gap or (f"{place_of(site)}: {reason}" if site else reason)

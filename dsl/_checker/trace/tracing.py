@@ -26,7 +26,8 @@ from dsl._checker.trace.lemmas import Lemmas
 from dsl._checker.trace.path import SymbolicPath, TooManyBranches
 from dsl._checker.trace.results import declared_arrays
 from dsl._checker.trace.subject import Subject
-from dsl._compat.jaxprs import equations
+from dsl._compat.frames import Owner, is_unknown, owner_of
+from dsl._compat.jaxprs import equations, frames_of
 from dsl._compat.symbolic import active_path, watching
 from dsl._core.precision import as_body, as_if_eager, flag_on_if_widened, is_transformed, widening_afresh
 from dsl._core.proof import checks_running, state
@@ -129,7 +130,8 @@ def _run(
     def run(arrays: list[Any], scalars: list[Any]) -> list[Any]:
         ints = {name: sizes[name] - sizes[f"-{name}"] for name in case.ints if are_unknown}
         ints |= {name: sizes[name] for name in case.sized}
-        inputs = Inputs(arrays, sizes, case.numbers | ints | dict(zip(floats, scalars, strict=True)), case.validates)
+        numbers = case.numbers | ints | dict(zip(floats, scalars, strict=True))
+        inputs = Inputs(arrays, sizes, numbers, case.validates, case.alternates)
         state.reuse = lemmas.caller(at) if lemmas and isinstance(at, SymbolicPath) else None
         state.calls, state.trusts = result.calls, subject.trusts
         # Caught in here, an error still has JAX's frames, which tell who raised it.
@@ -194,6 +196,8 @@ def _compare_reshapes(subject: Subject, case: Case, result: Trace, path: Symboli
                 path.give_up("a `custom_vjp` function is differentiated in forward mode, which it has no rule for")
             if case.axes and path and (equation.params.get("perm") or equation.params.get("axis_index_groups")):
                 path.give_up("a collective lists the positions of its axis, which fit only one size of it")
+            if equation.primitive.name in ("pure_callback", "io_callback") and _is_users(equation, subject):
+                result.assumed.append("its callbacks run, and return what they declare")
             if equation.primitive.name == "name" and equation.params["name"].startswith(ASSUMED):
                 result.assumed.append(equation.params["name"].removeprefix(ASSUMED))
             if equation.primitive.name == "reshape" and not result.error:
@@ -204,6 +208,12 @@ def _compare_reshapes(subject: Subject, case: Case, result: Trace, path: Symboli
     except (TypeError, TooManyBranches) as exception:
         _note(subject, case, result, exception)
     return differences
+
+
+def _is_users(equation: Any, subject: Subject) -> bool:
+    files = (code.co_filename for code, _ in frames_of(equation))
+    caller = next((file for file in files if owner_of(file) not in (Owner.JAX, Owner.PYTHON)), None)
+    return caller is not None and is_unknown(caller, subject.code.co_filename)
 
 
 class _WhileChecking(type):
