@@ -208,7 +208,8 @@ def _at_its_rank(finding: _Finding, passed: list[Attempt]) -> _Finding:
     case, outcome = finding.attempt
     if outcome.failure is None or not _may_need_more_axes(finding):
         return finding
-    rank, ranks = int(case.choices.taken[FREE_RANK]), {int(c.choices.taken.get(FREE_RANK, 0)) for c, _ in passed}
+    rank = int(case.choices.taken[FREE_RANK])
+    ranks = {int(other.choices.taken[FREE_RANK]) for other, _ in passed if FREE_RANK in other.choices.taken}
     if rank in ranks or (rank > max(ranks, default=-1) and not (ranks and finding.is_ is _Is.EXCUSED)):
         return finding
     reason = f"it fails at rank {rank}, which no annotation rules out; name the axes ({outcome.failure.error})"

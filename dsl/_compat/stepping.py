@@ -159,7 +159,7 @@ def _is_straight(code: CodeType, first: int, last: int) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _jump_targets(code: CodeType) -> list[int]:
-    return dis.findlabels(code.co_code)
+    return [instruction.offset for instruction in dis.get_instructions(code) if instruction.is_jump_target]
 
 
 def _read_back(frame: FrameType, end: int, count: int) -> tuple[int, list[Any]]:

@@ -123,6 +123,15 @@ def test_higher_ranks_are_tried_when_the_low_ones_are_asserted_away():
     assert dsl.check(images).covers["rank of *shape"] == ["4"]
 
 
+def test_a_case_without_the_array_says_nothing_of_its_rank():
+    def length(x: Float[Array, "..."] | None) -> int:
+        return 0 if x is None else x.shape[0]
+
+    report = dsl.check(length)
+    assert report.verdict == "tested"
+    assert "it fails at rank 0" in report.reason
+
+
 def squeezed(x: Float[Array, "n 1"]) -> Vector:
     return x.squeeze()
 

@@ -153,7 +153,8 @@ def _saturated(bound: Bound, sizes: dict[str, int]) -> Iterator[Overrun]:
             def fill(run: Replay, node: Node, largest: Node | None = largest) -> Array:
                 if node.kind != "f":
                     raise Unknown
-                return ((1 - 2 * _ramp(run.shape(node))) * (30_000 if node is largest else 30)).astype(node.dtype)
+                scale = 30_000 if node is largest else 30
+                return np.asarray((1 - 2 * _ramp(run.shape(node))) * scale, node.dtype)
 
             run = Replay(sizes, fill)
             array = run[bound.array] if bound.column is None else run[bound.array][..., bound.column]

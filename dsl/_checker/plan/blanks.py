@@ -16,8 +16,8 @@ from dsl._core.proof import state
 from dsl._signatures.decorators import RUN_TIME_CHECKERS
 from dsl._signatures.signature import Signature
 
-_OPERATORS = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "divmod", "pow")
-_OPERATORS += ("and", "or", "xor", "lshift", "rshift")
+_ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "divmod", "pow")
+_OPERATORS = (*_ARITHMETIC, "and", "or", "xor", "lshift", "rshift")
 _USES = (*_OPERATORS, *(f"r{name}" for name in _OPERATORS), "neg", "pos", "abs", "invert", "lt", "le", "gt", "ge")
 _USES += ("bool", "int", "float", "complex", "index", "round", "floor", "ceil", "trunc", "array", "call", "enter")
 _USES += ("exit", "len", "iter", "next", "reversed", "contains", "getitem", "setitem", "delitem", "setattr", "delattr")

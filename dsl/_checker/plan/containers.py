@@ -55,7 +55,9 @@ class ContainerPlanner(InstancePlanner):
             if isinstance(kind, ArrayType):
                 return on_the_host(self.plan(arrays[0], path, names))
             options = [kind] if kind else [option for option in options if option in arrays or option == NONE]
-        buildable = [o for o in dict.fromkeys(options) if o == DTYPE or not isinstance(o, OtherType | FunctionType)]
+        buildable: list[Type] = [
+            o for o in dict.fromkeys(options) if o == DTYPE or not isinstance(o, OtherType | FunctionType)
+        ]
         if len(buildable) < len(set(options)):
             self.case.gaps.append(f"`{path}` was checked only at the options that can be built")
             buildable = self._instead_of(buildable, options, path, names)

@@ -230,10 +230,11 @@ class _Explorer:
         needs_calls = subject.is_thorough and subject.has_typed_callees
         # JAX treats the least sizes specially, whatever the dtype. Operators check the value of a plain number.
         least = [dict.fromkeys(region.minimums, n) for n in (1, 2) if calls_jax and case.choices.has_usual_dtypes]
-        has_values = case.has_unknown_numbers or case.jit_floats or case.choices.varies_one_alone
-        has_values = has_values or subject.conversions.modules
+        has_values = any(
+            (case.has_unknown_numbers, case.jit_floats, case.choices.varies_one_alone, subject.conversions.modules)
+        )
         usual = [sample] if least or needs_calls or has_values else []
-        wishes = [*usual, *least][: int(bool(has_values)) if self._is_spent else None]
+        wishes = [*usual, *least][: int(has_values) if self._is_spent else None]
         self._try(region, admitted(region, wishes), lints=self._lints_proofs and case.has_unknown_numbers)
 
     def _witness(self, region: Space, is_needed: bool = False) -> None:

@@ -28,7 +28,7 @@ def _parts(value: Any, own: Collection[object]) -> Iterable[Any]:
     if issubclass(cls, dict):
         return itertools.chain.from_iterable(dict.items(value))
     for container in (container for container in _CONTAINERS if issubclass(cls, container)):
-        return container.__iter__(value)  # type: ignore[no-any-return]
+        return container.__iter__(value)
     if cls is FunctionType and value.__globals__.get("__name__") in own:
         return value.__defaults__, value.__kwdefaults__, value.__closure__, *_attributes(value)
     if cls is CellType:

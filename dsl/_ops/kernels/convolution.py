@@ -131,7 +131,7 @@ def _kernel_gradient(
 
     total = jnp.zeros((len(starts), inputs, cotangent.shape[-1]), x.dtype)
     total = fold_blocks(add_images, total, len(x), places // math.prod(plan.places))
-    return total.reshape(*window, inputs, -1)
+    return jnp.reshape(total, (*window, inputs, -1))
 
 
 def _block(x: jax.Array, starts: Sequence[Any], sizes: Sequence[int]) -> jax.Array:

@@ -66,7 +66,7 @@ def _tuple_index(operator: str, x: Tensor, indices: Tensor, batch: int = 0) -> t
     if is_known(indices):  # and so they stay, with no program to compile
         columns = [to_device(host(column), operator) for column in np.moveaxis(np.asarray(indices.array), -1, 0)]
     else:
-        columns = dsl.unstack(indices, -1)
+        columns = list(dsl.unstack(indices, -1))
     leading = [places(indices.shape[:-1], axis) for axis in range(batch)]
     return (*leading, *(checked(operator, column, x, axis) for axis, column in enumerate(columns, batch)))
 
