@@ -9,7 +9,7 @@ import numpy as np
 from dsl.io._checkpoint import Checkpoint
 from dsl.io._errors import CheckpointError
 from dsl.io._files import File, reporting_damage
-from dsl.io._npy import NPY_MAGIC, NpyHeader
+from dsl.io._npy import NPY_MAGIC, SINGLE_ARRAY, NpyHeader
 from dsl.io._types import Array, TensorType, byte_count
 
 _MAX_FIRST_LINE = 1 << 16
@@ -44,8 +44,7 @@ class EquinoxLeaves(Checkpoint):
                 file.require(offset, size, key)
                 self._leaves[key], start = (header, offset), offset + size
         if len(self) == 1 and file.path.suffix.lower() == ".npy":
-            reason = "this is a single `.npy` array, which has no name; use `dsl.tensor(np.load(path))`"
-            raise CheckpointError(file.path, reason)
+            raise CheckpointError(file.path, SINGLE_ARRAY)
 
     def _has_our_order(self, key: str, rank: int) -> bool:
         return False  # Equinox's layers have PyTorch's

@@ -11,6 +11,7 @@ from dsl.io._errors import CheckpointError, listed, quoted
 from dsl.io._files import File, list_folder
 from dsl.io._flax import is_msgpack
 from dsl.io._foreign import foreign_format
+from dsl.io._npy import SINGLE_ARRAY
 from dsl.io._orbax_folders import orbax_checkpoints_in
 from dsl.io._shards import first_of_series, index_of_shard, indexes_in
 from dsl.io._table import is_table
@@ -76,7 +77,8 @@ def only_checkpoint(folder: Path) -> Path:
 
 def _described(path: Path) -> str | None:
     with contextlib.suppress(CheckpointError):
-        return foreign_format(File(path))
+        file = File(path)
+        return SINGLE_ARRAY if path.suffix.lower() == ".npy" and first_leaf_at(file) == 0 else foreign_format(file)
     return None
 
 

@@ -9,6 +9,7 @@ from dsl.io._files import Bytes
 from dsl.io._types import Array, TensorType, checked_shape, from_bytes, readable_dtype
 
 NPY_MAGIC = np.lib.format.MAGIC_PREFIX
+SINGLE_ARRAY = "this is a single `.npy` array, which has no name; use `dsl.tensor(np.load(path))`"
 
 
 class NpyHeader(NamedTuple):

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 import dsl
 from dsl import Tensor
-from dsl._checker import driver
+from dsl._checker.trace import sized_ints
 from tests.checker.support import error_of, verdict
 
 Vector = Float[Tensor, "n"]
@@ -265,8 +265,8 @@ def test_extra_cases_are_linear_in_the_lists_and_none_for_one(monkeypatch):
     def four(a: Vectors, b: Vectors, c: Vectors, d: Vectors) -> Vector:
         return a[0]
 
-    uneven, explore = [], driver.explore
-    monkeypatch.setattr(driver, "explore", lambda s, case: uneven.extend(case.choices.apart) or explore(s, case))
+    uneven, explore = [], sized_ints.explore
+    monkeypatch.setattr(sized_ints, "explore", lambda s, case: uneven.extend(case.choices.apart) or explore(s, case))
 
     assert (verdict(one), len(uneven)) == ("proved", 0)
     assert (verdict(four), len(uneven)) == ("proved", 8)

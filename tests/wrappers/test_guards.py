@@ -313,7 +313,7 @@ def test_a_bounded_parameter_is_checked_even_if_it_is_not_used():
 
 
 def test_no_index_is_in_range_of_an_empty_axis():
-    with pytest.raises(IndexError, match="whose size is `0`"):
+    with pytest.warns(dsl.TensorTypeWarning), pytest.raises(IndexError, match="whose size is `0`"):
         dsl.jit(total)(dsl.zeros((0, 3)), index(0))
 
 
