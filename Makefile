@@ -7,7 +7,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.demo
 	$(BIN)/python examples/digits/demo.py
 
+# Many tests start a process, which would compile the source again where Python may not write bytecode.
 test: $(VENV)/.dev
+	$(BIN)/python -m compileall -q dsl typeclasses
 	$(BIN)/python -m pytest -q -n auto
 
 lint: $(VENV)/.dev
