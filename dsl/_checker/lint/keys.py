@@ -48,6 +48,8 @@ def key_is_not_mapped(draw: Node) -> Fault | None:
     key = draw.inputs[0]
     if draw.call.vmaps <= len(key.shape) or any(x.name == "random_clone" for x in key.upstream(bool)):
         return None
+    if _is_a_table_of_choices(draw):
+        return None
     repair = "map over `split(key, count)` too; if they should share the numbers, draw them outside `vmap`"
     return Fault("`vmap` does not map this draw's key, so every mapped element gets the same numbers", repair)
 
@@ -112,6 +114,13 @@ def _are_options(a: Node, b: Node) -> bool:
     meetings = [node for node in both if both.isdisjoint(node.inputs)]
     is_choice = all(x.name == "select_n" and x.inputs[0] not in left and x.inputs[0] not in right for x in meetings)
     return bool(meetings) and is_choice and not any(x.is_result for x in left ^ right)
+
+
+def _is_a_table_of_choices(draw: Node) -> bool:
+    """Whether there is a sample for each state, and another sample picks one of them, as in a parallel Markov chain."""
+    drawn = dependents([draw])
+    lookups = (node.inputs for node in drawn if node.name in ("gather", "dynamic_slice"))
+    return any(table in drawn and table.kind == "i" and not drawn.isdisjoint(index) for table, *index in lookups)
 
 
 def _parting_lines(a: Node, b: Node) -> tuple[str | None, str | None]:

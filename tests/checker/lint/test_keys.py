@@ -165,6 +165,9 @@ REUSED = {
 MEANT = {
     "clone": lambda k, x: two(k, jax.random.clone(k)),
     "clone under vmap": lambda k, x: jax.vmap(lambda y: noisy(y, jax.random.clone(k)))(x),
+    "a next state for each state": lambda k, x: (lambda first, second: second[first[0]])(
+        *jax.vmap(lambda own: jax.vmap(lambda row: jax.random.categorical(own, row))(jnp.eye(3)))(split(k))
+    ),
     "one draw, broadcast": lambda k, x: x + normal(k),
     "a draw that nothing needs": lambda k, x: (uniform(k), normal(k))[1],
     "a draw and a fold": lambda k, x: two(k, fold_in(k, 7)),
