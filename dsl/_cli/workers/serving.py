@@ -141,6 +141,7 @@ def serve(connection: Connection, environment: dict[str, str]) -> None:
     os.environ["DSL_CHECK"] = "calls"
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # leave the GPU's memory to the user's programs
     sys.dont_write_bytecode = True
+    gc.set_threshold(50_000, 20, 100)  # JAX's caches keep most of a trace's objects, so frequent sweeps free little
     service.recorder.start()
     with contextlib.suppress(EOFError, OSError):
         while True:
