@@ -132,6 +132,14 @@ def test_a_case_without_the_array_says_nothing_of_its_rank():
     assert "it fails at rank 0" in report.reason
 
 
+def test_a_guessed_float_excuses_no_fault_beside_ints_with_defaults():
+    def weigh(x: Matrix, rate: float, first: int = 1, second: int = 2) -> Float[Array, "m"]:
+        weights = jnp.stack([rate**power for power in range(len(x) + 1)]) * first * second
+        return x.T @ weights
+
+    assert verdict(weigh) == "refuted"
+
+
 def squeezed(x: Float[Array, "n 1"]) -> Vector:
     return x.squeeze()
 

@@ -60,7 +60,8 @@ def fails_at_any_value(tried: list[Attempt]) -> bool:
     # A fixed size, an unusual rank or a second int may leave just one value right, which we did not guess.
     case = tried[0].case
     is_fixed = any(constant > 3 for shape, _ in case.arrays for size in shape for constant in constants_in(size))
-    return not is_fixed and len(case.ints) <= 1 and case.choices.varies_only_options
+    has_second_int = len(case.ints) > 1 and None in case.ints.values()
+    return not is_fixed and not has_second_int and case.choices.varies_only_options
 
 
 def _fails_alike(tried: list[Attempt]) -> bool:
