@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 import dsl
-from dsl._ops.kernels import primitive
-from dsl._ops.neural import attending, cudnn
+from dsl._ops.neural import attending, cudnn, fusion
 from tests.ops.test_attention import normal, operands, with_gradients
 
 
@@ -74,7 +73,7 @@ def substitute_cudnn(pretend_h100, monkeypatch):
         return real(*wide, mask, implementation="xla", **options).astype(q.dtype)
 
     monkeypatch.setattr(jax.nn, "dot_product_attention", substitute)
-    monkeypatch.setattr(primitive, "runs_here", lambda lowering, context: True)
+    monkeypatch.setattr(fusion, "lowers_to_cudnn", lambda context: True)
     return calls
 
 

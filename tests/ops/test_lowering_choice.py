@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 import dsl
 from dsl import Tensor
-from dsl._ops.kernels.primitive import Lowering, lowered_by
+from dsl._ops.kernels.primitive import Lowering, lowered_by, on_cpu
 from tests.ops.test_lowerings import QUICKLY, assert_close, normal
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="these lowerings are for the CPU")
@@ -28,7 +28,7 @@ def pull_back(wanted, x, y, grown, cotangent, _):
     return cotangent * grown * y, cotangent * grown
 
 
-BY_HALVES = Lowering("cpu", lambda *arguments: by_halves(*arguments)[0], pull_back, by_halves)
+BY_HALVES = Lowering(on_cpu, lambda *arguments: by_halves(*arguments)[0], pull_back, by_halves)
 kernel = lowered_by(lambda *_: BY_HALVES)(lambda x, y, _: plain(x, y))
 MESH = jax.make_mesh((2,), ("data",), axis_types=(jax.sharding.AxisType.Auto,))
 X, Y = normal(4, 3), normal(4, 3, seed=1)

@@ -43,7 +43,7 @@ def both_ways(function, *arrays, gradients=True):
     traced = jax.jit(run).trace(*arrays)
     assert "dsl_kernel" in str(traced.jaxpr)
     ours = traced.lower().compile(QUICKLY)
-    with mock.patch.object(primitive, "runs_here", return_value=False) as asked:
+    with mock.patch.object(primitive, "is_whole_on", return_value=False) as asked:
         plain = jax.jit(lambda *arrays: run(*arrays)).lower(*arrays).compile(QUICKLY)
     assert asked.called
     return lambda *arrays: list(zip(ours(*arrays), plain(*arrays), strict=True))

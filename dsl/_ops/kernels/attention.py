@@ -16,7 +16,7 @@ from jax import lax
 
 from dsl._ops.halves import widen_half
 from dsl._ops.kernels.blocks import Blocks, add_to_item, item, shift_for_exp
-from dsl._ops.kernels.primitive import Lowering, Wanted
+from dsl._ops.kernels.primitive import Lowering, Wanted, on_cpu
 from dsl._ops.neural.common import expand, widen
 
 QUERIES, KEYS, SCORES = 256, 256, 2**18
@@ -201,4 +201,4 @@ def _result(*arrays: Any, causal: bool) -> Any:
     return _forward(*arrays, causal=causal)[0]
 
 
-IN_TILES = Lowering("cpu", functools.partial(_in_turn, _result), _pull_back, functools.partial(_in_turn, _forward))
+IN_TILES = Lowering(on_cpu, functools.partial(_in_turn, _result), _pull_back, functools.partial(_in_turn, _forward))

@@ -14,7 +14,7 @@ import numpy as np
 from jax import lax
 
 from dsl._ops.kernels.blocks import fold_blocks
-from dsl._ops.kernels.primitive import Function, Lowering, Wanted
+from dsl._ops.kernels.primitive import Function, Lowering, Wanted, on_cpu
 from dsl._ops.neural.common import expand, widen
 from dsl._ops.neural.windows import Plan, convolve
 
@@ -35,7 +35,7 @@ class Methods(NamedTuple):
     """Given the input and the cotangent, one of the `gradient_by` functions."""
 
     def lowering(self) -> Lowering:
-        return Lowering("cpu", functools.partial(_run, self), functools.partial(_pull_back, self))
+        return Lowering(on_cpu, functools.partial(_run, self), functools.partial(_pull_back, self))
 
 
 def _run(methods: Methods, x: jax.Array, kernel: jax.Array, plan: Plan) -> Any:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from dsl._ops.kernels.primitive import Lowering, Wanted
+from dsl._ops.kernels.primitive import Lowering, Wanted, on_cpu
 from dsl._ops.neural.windows import Pool
 
 
@@ -86,5 +86,5 @@ def _to_all(_: Wanted, x: jax.Array, cotangent: jax.Array, pool: Pool) -> Any:
     return (_spread(x, pool, lambda _, slope: slope, cotangent),)
 
 
-MAXIMUM_OF_SLICES = Lowering("cpu", _largest, _to_winners, _largest_and_winners)
-SUM_OF_SLICES = Lowering("cpu", _total, _to_all)
+MAXIMUM_OF_SLICES = Lowering(on_cpu, _largest, _to_winners, _largest_and_winners)
+SUM_OF_SLICES = Lowering(on_cpu, _total, _to_all)

@@ -16,7 +16,7 @@ from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from dsl._compat.lowering import is_for_export, is_partitioned, platforms_of
+from dsl._compat.lowering import is_partitioned, platforms_of
 from dsl._core.proof import state
 from dsl._core.sizes import is_symbolic
 
@@ -27,7 +27,8 @@ Wanted = tuple[bool, ...]
 class Lowering(NamedTuple):
     """Another way to compute a kernel on one platform."""
 
-    platform: str
+    serves: Callable[[Any], bool]
+    """Whether it may run in the program that is being compiled, given the context of a lowering rule."""
     run: Function
     pull_back: Function | None = None
     """From `(wanted, *operands, *saved, cotangent)` to the gradients. `wanted` says of which operands."""
@@ -35,7 +36,15 @@ class Lowering(NamedTuple):
     """Like `run`, with what `pull_back` needs after the result. It must run on any platform, and in `shard_map`."""
     fold: Function | None = None
     """Its own rule for `vmap`, if JAX's will not do."""
-    is_exported: bool = True
+
+
+def is_whole_on(platform: str, context: Any) -> bool:
+    """Whether a program is for one platform, and is not split: the partitioner would gather what a lowering slices."""
+    return platforms_of(context) == (platform,) and not is_partitioned(context)
+
+
+def on_cpu(context: Any) -> bool:
+    return is_whole_on("cpu", context)
 
 
 kernel_p = Primitive("dsl_kernel")
@@ -116,18 +125,12 @@ def vary_alike(operands: Sequence[Any]) -> list[Any]:
     return [lax.pcast(x, axes, to="varying") if axes else x for x, axes in zip(operands, lacking, strict=True)]
 
 
-def runs_here(lowering: Lowering, context: Any) -> bool:
-    """Whether a program is for the lowering's platform alone. The partitioner would gather what a lowering slices."""
-    is_allowed = lowering.is_exported or not is_for_export(context)
-    return is_allowed and platforms_of(context) == (lowering.platform,) and not is_partitioned(context)
-
-
 def _run_plain(*operands: Any, jaxpr: Any, **_: Any) -> Any:
     return jaxpr_as_fun(jaxpr)(*operands)
 
 
 def _lower(context: Any, *operands: Any, jaxpr: Any, program: Any, lowering: Lowering) -> Any:
-    if runs_here(lowering, context):
+    if lowering.serves(context):
         jaxpr, context = program, context.replace(avals_in=program.in_avals, avals_out=program.out_avals)
     return mlir.lower_fun(jaxpr_as_fun(jaxpr))(context, *operands)
 
@@ -174,7 +177,7 @@ def _saving(jaxpr: Any, lowering: Lowering) -> tuple[Function, Lowering]:
         saved = lowering.save(*lax.stop_gradient(operands))[1:] if lowering.save else []
         return [*jaxpr_as_fun(jaxpr)(*operands), *saved]
 
-    return plain, Lowering(lowering.platform, lowering.save or lowering.run)
+    return plain, Lowering(lowering.serves, lowering.save or lowering.run)
 
 
 @_staged
@@ -184,7 +187,7 @@ def _pulling_back(jaxpr: Any, lowering: Lowering, wanted: Wanted) -> tuple[Funct
         return list(jax.vjp(_of_wanted(jaxpr, operands, wanted), *_chosen(operands, wanted))[1]([arrays[-1]]))
 
     assert lowering.pull_back is not None
-    return plain, Lowering(lowering.platform, functools.partial(lowering.pull_back, wanted))
+    return plain, Lowering(lowering.serves, functools.partial(lowering.pull_back, wanted))
 
 
 def _chosen(items: Sequence[Any], wanted: Wanted) -> list[Any]:

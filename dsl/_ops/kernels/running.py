@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from dsl._ops.kernels.blocks import Blocks, all_of
-from dsl._ops.kernels.primitive import Function, Lowering, Wanted
+from dsl._ops.kernels.primitive import Function, Lowering, Wanted, on_cpu
 
 WIDTH = 16
 """The most terms that are added in a row, so that rounding grows with the logarithm of the length."""
@@ -73,5 +73,5 @@ def _by_rows(x: jax.Array, axis: int) -> jax.Array:
     return jnp.moveaxis(totals, 0, axis)
 
 
-BY_PRODUCTS = Lowering("cpu", _by_products, _pull_back)
-BY_ROWS = Lowering("cpu", _by_rows)
+BY_PRODUCTS = Lowering(on_cpu, _by_products, _pull_back)
+BY_ROWS = Lowering(on_cpu, _by_rows)

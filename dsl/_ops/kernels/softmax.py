@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from dsl._ops.kernels.blocks import shift_for_exp
-from dsl._ops.kernels.primitive import Lowering, Wanted
+from dsl._ops.kernels.primitive import Lowering, Wanted, on_cpu
 
 
 def _softmax(x: jax.Array, axis: int) -> jax.Array:
@@ -30,5 +30,5 @@ def _pull_back_loss(_: Wanted, x: jax.Array, index: jax.Array, __: None, *rest: 
     return jnp.exp(x - top) * (cotangent / total) - jnp.where(is_label, cotangent, 0), None, None
 
 
-CROSS_ENTROPY = Lowering("cpu", lambda *arguments: _cross_entropy(*arguments)[0], _pull_back_loss, _cross_entropy)
-SOFTMAX = Lowering("cpu", _softmax, _pull_back, lambda x, axis: (_softmax(x, axis),) * 2)
+CROSS_ENTROPY = Lowering(on_cpu, lambda *arguments: _cross_entropy(*arguments)[0], _pull_back_loss, _cross_entropy)
+SOFTMAX = Lowering(on_cpu, _softmax, _pull_back, lambda x, axis: (_softmax(x, axis),) * 2)

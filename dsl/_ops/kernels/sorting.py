@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from dsl._ops.kernels.blocks import all_of
-from dsl._ops.kernels.primitive import Lowering, Wanted
+from dsl._ops.kernels.primitive import Lowering, Wanted, on_cpu
 
 _IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
@@ -93,7 +93,7 @@ def _total_ranks(keys: jax.Array) -> jax.Array:
     return keys if keys.dtype.kind in "iu" else _flip_negatives(_bits(keys))
 
 
-SORT = Lowering("cpu", _sort, _unsort, _sort_with_positions)
-ARGSORT = Lowering("cpu", _argsort)
-TOP_BY_SORTING = Lowering("cpu", _top_by_sorting)
-TOP_AS_F32 = Lowering("cpu", _top_as_f32)
+SORT = Lowering(on_cpu, _sort, _unsort, _sort_with_positions)
+ARGSORT = Lowering(on_cpu, _argsort)
+TOP_BY_SORTING = Lowering(on_cpu, _top_by_sorting)
+TOP_AS_F32 = Lowering(on_cpu, _top_as_f32)

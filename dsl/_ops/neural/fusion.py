@@ -13,7 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dsl._ops.kernels.primitive import Lowering, apply, vary_alike
+from dsl._compat.lowering import is_for_export
+from dsl._ops.kernels.primitive import Lowering, apply, is_whole_on, vary_alike
 from dsl._ops.neural.scores import average_values, scores, visible_keys
 
 
@@ -31,6 +32,10 @@ class Operands(NamedTuple):
 class Options(NamedTuple):
     scale: float
     causal: bool
+
+
+def lowers_to_cudnn(context: Any) -> bool:
+    return is_whole_on("cuda", context) and not is_for_export(context)
 
 
 def is_within_limits(q: tuple[int, ...], keys: int, has_bias: bool) -> bool:
@@ -118,7 +123,7 @@ def _late_choice(fused: Callable[..., Any], plain: Callable[..., Any], *shared: 
         if not is_within_limits(q.shape, k.shape[1], bias is not None or mask is not None):  # `vmap` grew the batch
             return flat(plain, tree, options)(*leaves)
         fold = functools.partial(fold_into_batch, tree, options)
-        lowering = Lowering("cuda", flat(fused, tree, options), fold=fold, is_exported=False)
+        lowering = Lowering(lowers_to_cudnn, flat(fused, tree, options), fold=fold)
         return apply(flat(plain, tree, options), lowering, leaves)
 
     def fold_into_batch(tree: Any, options: Options, arrays: Any, axes: Any) -> Any:
