@@ -78,13 +78,14 @@ def in_transformers(folder: Path) -> tuple[np.ndarray, np.ndarray]:
     import torch
     import transformers
 
-    model = transformers.WhisperModel.from_pretrained(folder, dtype=torch.float32)
+    # In f32, its own rounding moves a few outputs by more than the tolerance.
+    model = transformers.WhisperModel.from_pretrained(folder, dtype=torch.float64)
     seconds = np.arange(20 * SAMPLE_RATE) / SAMPLE_RATE
     sound = 0.5 * np.sin(2 * np.pi * 100 * seconds**2) + np.random.default_rng(0).normal(0, 0.01, seconds.size)
     extract = transformers.WhisperFeatureExtractor(feature_size=model.config.num_mel_bins)
     spectrogram = extract(sound, sampling_rate=SAMPLE_RATE, return_tensors="pt").input_features
     with torch.no_grad():
-        return spectrogram.mT.numpy(), model.encoder(spectrogram).last_hidden_state.numpy()
+        return spectrogram.mT.numpy(), model.encoder(spectrogram.double()).last_hidden_state.numpy()
 
 
 def main() -> int:
@@ -104,7 +105,7 @@ def main() -> int:
         spectrogram, expected = in_transformers(folder)
         with jax.default_matmul_precision("highest"):  # a GPU would round the operands of products
             gap = np.abs(np.asarray(encoder(dsl.tensor(spectrogram))) - expected).max()
-        print(f"2. Loaded {args.model}. Its output differs from that of transformers by at most {gap:.1e}")
+        print(f"2. Loaded {args.model}. Its output differs from that of transformers in f64 by at most {gap:.1e}")
     else:
         print(f"2. Loaded {args.model}. Install torch and transformers to compare its output with theirs")
     return 0 if verdict == "proved" and gap <= TOLERANCE else 1
