@@ -51,6 +51,7 @@ def shapes_only() -> Iterator[None]:
 
 
 def check(file: Path, is_full: bool) -> None:
+    sys.path.insert(0, str(file.parent))  # one example imports another
     with contextlib.nullcontext() if is_full else shapes_only():
         reports = [check_contract(contract) for contract in collect(load(file, "example"))]
     assert all(report.verdict != "refuted" for report in reports), reports
