@@ -54,6 +54,8 @@ def guard_fusions() -> None:
     for primitive in (lax.dot_general_p, lax.conv_general_dilated_p):
         rule = mlir._platform_specific_lowerings["cpu"][primitive].rule
         mlir.register_lowering(primitive, functools.partial(_product, primitive, rule), "cpu")
+    # A rule that JAX caches does not see where its operand comes from.
+    mlir.register_lowering(lax.transpose_p, functools.partial(_transposed, _rule_of(lax.transpose_p)), cacheable=False)
 
 
 def _is_large(context: Any) -> bool:
@@ -88,6 +90,21 @@ def _product(primitive: Any, rule: Rule, context: Any, *operands: Any, **params:
     dtype = context.avals_out[0].dtype
     is_tiny = primitive is lax.dot_general_p and _is_tiny(context.avals_in, params["dimension_numbers"])
     return [_fence(product, dtype) if _is_float(dtype) and not is_tiny else product]
+
+
+def _transposed(rule: Rule, context: Any, operand: Any, **params: Any) -> Sequence[Any]:
+    """Move a product's fence past its transposition. XLA then folds the two, as in the gradient of each weight."""
+    fence = operand.owner
+    if not (_comes_from(operand, "reduce_precision") and _comes_from(fence.operands[0], "dot_general")):
+        return rule(context, operand, **params)
+    (transposed,) = rule(context, fence.operands[0], **params)
+    return [
+        stablehlo.reduce_precision(transposed, fence.attributes["exponent_bits"], fence.attributes["mantissa_bits"])
+    ]
+
+
+def _comes_from(value: Any, operation: str) -> bool:
+    return getattr(value.owner, "name", None) == f"stablehlo.{operation}"  # an argument belongs to a block
 
 
 def _is_tiny(operands: Sequence[Any], dimension_numbers: Any) -> bool:

@@ -1,5 +1,6 @@
 """A product with one repeated value is right when it is reduced, however it comes to be compiled."""
 
+import re
 import subprocess
 import sys
 
@@ -28,6 +29,7 @@ def total(x: Float[Tensor, "n 64"]) -> Float[Tensor, "64"]:
         dsl.matmul,
         lambda x, w: dsl.einsum("n k, k m -> n m", x, w),
         lambda x, w: dsl.einsum("n k, k m -> m n", x, w).T,
+        lambda x, w: (w @ x.T).T,
         lambda x, w: dsl.tensordot(x, w, 1),
         lambda x, w: dsl.nn.Linear(w, None)(x),
         lambda x, w: dsl.conv(x.reshape((8, 8, 64)), w[None, None]).reshape((64, 64)),
@@ -106,6 +108,24 @@ def test_small_products_are_right_on_both_sides_of_the_least_size_that_is_fused(
     result = jax.jit(lambda x: (x @ dsl.ones((1024, terms, columns))).sum(0))(dsl.tensor(x))
 
     np.testing.assert_array_equal(result, x.sum(0) @ np.ones((terms, columns)))
+
+
+def test_the_guard_does_not_part_a_weights_gradient_from_its_transposition():
+    guard_fusions()
+
+    text = jax.jit(jax.grad(lambda w, x: jnp.sin(x @ w).sum())).lower(X, X).as_text()
+
+    (transposed,) = re.findall(r"stablehlo.transpose (%\d+)", text)
+    assert f"{transposed} = stablehlo.dot_general" in text
+
+
+def test_a_transposed_product_keeps_the_rounding_that_was_asked_for():
+    guard_fusions()
+    x = np.float32([[1 + 2**-12, 3]])
+
+    rounded = jax.jit(lambda x: jax.lax.reduce_precision(x.T @ x, 5, 10).T)(x)
+
+    np.testing.assert_array_equal(rounded, (x.T @ x).astype(np.float16))
 
 
 @pytest.mark.parametrize("platform", ["cpu", "cuda", "tpu"])
