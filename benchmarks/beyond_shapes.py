@@ -27,7 +27,7 @@ from dsl._wrappers.checking import check_contract
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = [*sorted(ROOT.glob("examples/*.py")), ROOT / "examples/digits/model.py"]
-PROOF_ROUNDS, RUN_ROUNDS = 3, 30
+PROOF_ROUNDS, RUN_ROUNDS = 3, 100
 BATCH, SEQ = 2, 64
 
 
