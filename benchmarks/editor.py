@@ -16,7 +16,7 @@ ROUNDS = 3
 NAME = "gpt2.py"
 MISTAKES = {
     "Linear.__call__": ("x @ self.weight +", "x @ self.weight.T +"),
-    "GPT2.extend": ("self.norm(x)[:, -1]", "self.norm(x)[-1]"),
+    "GPT2.extend": ("x[:, -1], self.tokens", "x[-1], self.tokens"),
 }
 
 
