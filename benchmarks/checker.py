@@ -19,7 +19,7 @@ import dsl
 from dsl import Tensor, nn
 
 ROUNDS = 3
-LAYERS, UNLIKE_LAYERS = 12, 3
+LAYERS = 12
 FUNCTIONS = 20
 
 
@@ -100,10 +100,10 @@ def time_command(target):
 
 
 def main(folders):
-    for spelling in ("list", "scan"):
+    for spelling in ("list", "scan", "tuple"):
         seconds, tensors = time_proof(spelling, LAYERS)
         print(f"{spelling}: {seconds:.2f} s, {tensors} tensors", flush=True)
-    for spelling, count in (("loop", LAYERS), ("tuple", UNLIKE_LAYERS), ("functions", FUNCTIONS)):
+    for spelling, count in (("loop", LAYERS), ("functions", FUNCTIONS)):
         (few, tensors), (many, _) = time_proof(spelling, count), time_proof(spelling, 10 * count)
         growth = f"{10 * count} take {many:.2f} s, {many / few:.1f} times as long"
         print(f"{spelling}, {count}: {few:.2f} s, {tensors} tensors; {growth}", flush=True)
