@@ -1,4 +1,3 @@
-import gc
 import os
 
 import jax
@@ -16,12 +15,6 @@ if jax.default_backend() != "cpu":
 
 # A rule for warnings that crashes must not pass for a quiet one, in a child process either.
 os.environ["DSL_STRICT_RULES"] = "1"
-
-
-def pytest_collection_finish():
-    # JAX's caches grow to millions of objects, and by default Python would walk through them hundreds of times.
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
 
 
 @pytest.fixture(autouse=True)
