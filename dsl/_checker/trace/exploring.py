@@ -284,9 +284,8 @@ class _Explorer:
             return
         if error.kind in (Kind.FAULT, Kind.OTHER) and self._rests_on_data(failure):
             message = f"it depends on the data in a NumPy array; check its calls with `jaxtyped` ({error.message})"
-            failure = failure._replace(
-                error=(error := dataclasses.replace(error, kind=Kind.UNTRACEABLE, message=message))
-            )
+            error = dataclasses.replace(error, kind=Kind.UNTRACEABLE, message=message)
+            failure = failure._replace(error=error)
         is_unexplained = failure.claim is None and (not failure.branches or bool(self._case.loose.owners))
         is_of_sizes = error.kind not in (Kind.UNTRACEABLE, Kind.EXCLUDED) and not failure.is_of_overloads(self._case)
         if is_unexplained and is_of_sizes:
